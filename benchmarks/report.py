@@ -102,7 +102,7 @@ def notes(rows: Rows) -> list[str]:
     cases: dict[str, list[str]] = {}
     for workload, row in rows.items():
         for runner, result in row.items():
-            note = result.failed.partition("\n")[0] or result.skipped or (runner in PEERS and result.variant)
+            note = result.failed.partition("\n")[0] or result.skipped or result.variant
             if note:
                 cases.setdefault(f"{runner}: {note}", []).append(workload)
     return [f"- {note} ({'; '.join(workloads)})" for note, workloads in sorted(cases.items())]

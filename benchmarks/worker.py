@@ -85,10 +85,11 @@ class Worker:
         return Result(first_steps=first_steps, peak_megabytes=peak_megabytes(), values=values)
 
     def choose_variant(self, seconds: float) -> str:
-        """Keep the fastest variant for the rounds."""
+        """Keep the fastest variant for the rounds, and name it if there was a choice."""
         clocks = [self.clock, *(Clock(variant, self.clock.training) for variant in self.variants)]
-        if len(clocks) > 1:
-            self.clock = min(clocks, key=lambda clock: clock.median(seconds))
+        if len(clocks) == 1:
+            return ""
+        self.clock = min(clocks, key=lambda clock: clock.median(seconds))
         return self.clock.variant.name
 
     def time_round(self, seconds: float) -> float:
