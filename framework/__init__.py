@@ -1,0 +1,38 @@
+"""fusegrad: a deep-learning framework with PyTorch's names. `import framework as fw` stands for `import torch`."""
+
+# The order of the imports is that of the framework's rows: later ones use what earlier ones have defined.
+# ruff: noqa: F401, F403, I001
+
+from framework.registry import Arg, FunctionRegEntry, ParamFieldInfo, Registry
+from framework.dtypes import bfloat16, float16, float32, float64, get_default_dtype, int8, int16, int32, int64
+from framework.dtypes import DType as dtype, bool_ as bool, promote_types, uint8
+from framework.dtypes import float16 as half, float32 as float, float64 as double
+from framework.dtypes import int16 as short, int32 as int, int64 as long
+from framework.devices import Device as device, get_default_device, get_num_threads, set_default_device, set_num_threads
+from framework import math
+from framework.math import set_default_dtype
+from framework.tensors import Size, Tensor
+from framework.tensors.conversion import *
+from framework.tensors.creation import *
+from framework.tensors.joining import *
+from framework.tensors.pointwise import *
+from framework.tensors.printing import *
+from framework.tensors.products import *
+from framework.tensors.random import *
+from framework.tensors.reductions import *
+from framework.tensors.selection import *
+from framework.tensors.sorting import *
+from framework.tensors.type_info import *
+from framework.tensors.views import *
+from framework.autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
+from framework import accelerator, autograd, backends, cuda, linalg
+from framework.module import Module, Parameter
+from framework.checkpoint import load, save
+from framework import data, distributions
+
+from numpy import e, inf, nan, newaxis, pi
+
+__version__ = "0.1.0.dev0"
+
+is_floating_point = Tensor.is_floating_point
+numel = Tensor.numel

@@ -1,0 +1,11 @@
+"""Gradients: the backward pass, grad modes, custom functions, and checks against finite differences."""
+
+from framework.autograd.checks import GradcheckError, gradcheck, gradgradcheck
+from framework.autograd.derivatives import Variable, backward, grad
+from framework.autograd.function import Function, FunctionCtx
+from framework.autograd.grad_mode import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
+
+__all__ = [
+    "Function", "FunctionCtx", "GradcheckError", "Variable", "backward", "enable_grad", "grad", "gradcheck",
+    "gradgradcheck", "inference_mode", "is_grad_enabled", "no_grad", "set_grad_enabled",
+]  # fmt: skip

@@ -1,0 +1,30 @@
+"""Elementwise formulas of several steps, which eager code runs as one."""
+
+from framework.math import Exp, Log1p, Maximum, Minimum, Operand, Where
+from framework.math.records import composite
+
+
+@composite
+def AddProduct(in1: Operand, in2: Operand, in3: Operand, alpha: Operand) -> Operand:
+    """Compute in1 + alpha * in2 * in3."""
+    return in1 + alpha * in2 * in3
+
+
+@composite
+def AddQuotient(in1: Operand, in2: Operand, in3: Operand, alpha: Operand) -> Operand:
+    """Compute in1 + alpha * in2 / in3."""
+    return in1 + alpha * in2 / in3
+
+
+@composite
+def AddScaled(in1: Operand, in2: Operand, alpha: Operand) -> Operand:
+    """Compute in1 + alpha * in2."""
+    return in1 + alpha * in2
+
+
+@composite
+def LogAddExp(in1: Operand, in2: Operand) -> Operand:
+    """Compute log(exp(in1) + exp(in2)) without overflow."""
+    larger = Maximum(in1, in2)
+    gap = Minimum(in1, in2) - larger
+    return larger + Log1p(Exp(Where(gap == gap, gap, 0)))  # equal infinities have no gap

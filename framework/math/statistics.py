@@ -1,0 +1,88 @@
+"""Reductions of several steps, which eager code runs as one. Like the plain ones, they keep reduced axes as size 1."""
+
+import math
+
+from framework.dtypes import arithmetic_type, int64
+from framework.math import Abs, CastCopy, Exp, Gather, Log, Max, Min, Operand, Set, Sqrt, Sum, Where, detach
+from framework.math.records import composite
+
+
+def _count(x: Operand, axes: tuple[int, ...]) -> int:
+    return math.prod(x.shape[axis] for axis in axes)
+
+
+def _widened(x: Operand) -> Operand:
+    """A sum of 16-bit floats overflows long before their mean or norm does."""
+    wide = arithmetic_type(x.dtype)
+    return x if wide is x.dtype else CastCopy(x, wide)
+
+
+def _narrowed(result: Operand, like: Operand) -> Operand:
+    return result if result.dtype is like.dtype else CastCopy(result, like.dtype)
+
+
+def _power(x: Operand, exponent: float) -> Operand:
+    """A power of non-negative numbers whose slope at zero counts as zero, though it may be infinite."""
+    zero = x == 0
+    safe = Where(zero, 1, x)
+    return Where(zero, 0 if exponent > 0 else math.inf, Sqrt(safe) if exponent == 0.5 else safe**exponent)
+
+
+@composite
+def CountNonzero(in1: Operand, *, axes: tuple[int, ...]) -> Operand:
+    """Count the elements that are not zero."""
+    return Sum(CastCopy(in1 != 0, int64), axes)
+
+
+@composite
+def LogSumExp(in1: Operand, *, axes: tuple[int, ...]) -> Operand:
+    """Compute the logarithm of the sum of exponentials without overflow."""
+    x = _widened(in1)
+    top = detach(Max(x, axes) if _count(x, axes) else Sum(x, axes))
+    top = Where(Abs(top) == math.inf, 0, top)
+    return _narrowed(Log(Sum(Exp(x - top), axes)) + top, in1)
+
+
+@composite
+def Mean(in1: Operand, *, axes: tuple[int, ...]) -> Operand:
+    """Average the elements."""
+    return _narrowed(Sum(_widened(in1), axes) / _count(in1, axes), in1)
+
+
+@composite
+def SearchSorted(in1: Operand, in2: Operand, *, right: bool) -> Operand:
+    """Count the elements of each sorted row of in1 that are below (with `right`, not above) each element of in2."""
+    axis, length = in1.ndim - 1, in1.shape[-1]
+    below = Set(0, in2.shape, int64, in2.device)
+    for bit in reversed(range(length.bit_length())):  # a binary search that settles one bit of the count at a time
+        trial = below + (1 << bit)
+        probe = Gather(in1, trial - 1, axis)
+        beyond = probe > in2 if right else probe >= in2
+        below = Where(beyond | (trial > length), below, trial)
+    return below
+
+
+@composite
+def Variance(in1: Operand, *, axes: tuple[int, ...], correction: float, root: bool) -> Operand:
+    """Sum the squared distances from the mean and divide by count - correction; with `root`, take the square root."""
+    x, count = _widened(in1), _count(in1, axes)
+    centred = x - Sum(x, axes) / count
+    variance = Sum(centred * centred, axes) / max(count - correction, 0)
+    return _narrowed(_power(variance, 0.5) if root else variance, in1)
+
+
+@composite
+def VectorNorm(in1: Operand, *, axes: tuple[int, ...], order: float) -> Operand:
+    """Compute the norm of the given order. Its gradient at zero is zero."""
+    x = _widened(in1)
+    if order == 2:
+        norm = _power(Sum(x * x, axes), 0.5)
+    elif order == 1:
+        norm = Sum(Abs(x), axes)
+    elif order == 0:
+        norm = CountNonzero(x, axes=axes)
+    elif math.isinf(order):
+        norm = (Max if order > 0 else Min)(Abs(x), axes)
+    else:
+        norm = _power(Sum(_power(Abs(x), order), axes), 1 / order)
+    return _narrowed(norm, in1)

@@ -1,0 +1,111 @@
+"""Hand a tensor's values to Python, NumPy, DLPack, `copy` and `pickle`."""
+
+from __future__ import annotations
+
+import copy
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from framework import dtypes
+from framework import math as M
+from framework.devices import Device
+from framework.tensors.conversion import clone, cpu
+from framework.tensors.creation import tensor
+
+if TYPE_CHECKING:
+    from framework.tensors.tensor import Tensor
+
+_DLPACK_DEVICE_CODES = {"cpu": 1, "cuda": 2, "opencl": 4}
+
+
+def as_array(input: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    """`np.asarray(tensor)`."""
+    return np.array(numpy(input), dtype=dtype, copy=copy)
+
+
+def as_bool(input: Tensor) -> bool:
+    """`bool(tensor)`."""
+    if input.blob.layout.numel != 1:
+        raise RuntimeError(f"the truth of a tensor of shape {tuple(input.shape)} is ambiguous; use any() or all()")
+    return bool(item(input))
+
+
+def as_index(input: Tensor) -> int:
+    """Let a tensor of one integer stand for a size or a list index."""
+    if input.dtype.is_floating_point or input.blob.layout.numel != 1:
+        raise TypeError(f"an index is one integer, got a {input.dtype.name} tensor of shape {tuple(input.shape)}")
+    return int(item(input))
+
+
+def deep_copy(input: Tensor, memo: dict[int, Any]) -> Tensor:
+    """`copy.deepcopy(tensor)`: new memory, with a copy of the gradient and of any attributes."""
+    if not input.is_leaf:
+        raise RuntimeError("only a tensor without a history can be deep-copied; call detach() first")
+    copied = memo[id(input)] = _wrap(type(input), clone(M.detach(input)), input.requires_grad)
+    copied._grad = copy.deepcopy(input._grad, memo)
+    vars(copied).update(copy.deepcopy(vars(input), memo))
+    return copied
+
+
+def dlpack(input: Tensor, **options: Any) -> Any:
+    """A DLPack capsule over a CPU tensor's memory."""
+    return numpy(input).__dlpack__(**options)
+
+
+def dlpack_device(input: Tensor) -> tuple[int, int]:
+    """The device as DLPack numbers it."""
+    return _DLPACK_DEVICE_CODES[input.device.type], input.device.index or 0
+
+
+def item(input: Tensor) -> Any:
+    """The only element, as a Python number."""
+    if input.blob.layout.numel != 1:
+        raise RuntimeError(f"only one element can become a Python number, got shape {tuple(input.shape)}")
+    return M.download(input).item()
+
+
+def numpy(input: Tensor, *, force: bool = False) -> np.ndarray:
+    """An array over the same memory. `force` detaches the tensor and copies it to the CPU if need be."""
+    if force:
+        return M.expose(cpu(M.detach(input)))
+    if M.needs_grad(input) and M.state().grad_enabled:
+        raise RuntimeError("NumPy cannot track the gradient of this tensor; use tensor.detach().numpy()")
+    if input.device.type != "cpu":
+        raise TypeError(f"NumPy cannot reach a tensor on {input.device}; use tensor.cpu().numpy()")
+    return M.expose(input)
+
+
+def pickled(input: Tensor, protocol: Any) -> tuple[Any, ...]:
+    """Tell pickle how to rebuild the tensor. Its history, gradient and hooks stay behind."""
+    bits = np.array(M.download(input), order="C").view(f"u{input.dtype.itemsize}")
+    arguments = (type(input), bits, input.dtype.name, str(input.device), input.requires_grad)
+    return _unpickled, arguments, vars(input) or None
+
+
+def shallow_copy(input: Tensor) -> Tensor:
+    """`copy.copy(tensor)`: the same memory."""
+    copied = _wrap(type(input), input, input.requires_grad)
+    vars(copied).update(vars(input))
+    return copied
+
+
+def tolist(input: Tensor) -> Any:
+    """The elements as nested lists of Python numbers."""
+    return M.download(input).tolist()
+
+
+def wrap_array(input: Tensor, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Tensor:
+    """Turn what a NumPy function such as `np.exp` computed from a tensor back into a tensor."""
+    return tensor(array, device=input.device)
+
+
+def _unpickled(kind: type[Tensor], bits: np.ndarray, dtype: str, device: str, requires_grad: bool) -> Tensor:
+    return _wrap(kind, M.upload(bits.view(dtypes.BY_NAME[dtype].numpy), Device(device)), requires_grad)
+
+
+def _wrap(kind: type[Tensor], source: Tensor, requires_grad: bool) -> Tensor:
+    """An instance of a Tensor subclass over the memory of `source`, whatever arguments its constructor takes."""
+    made = object.__new__(kind)
+    M.Operand.__init__(made, source.blob)
+    return made.requires_grad_(requires_grad)

@@ -1,0 +1,81 @@
+"""Write to a tensor's own memory, and derive `add_` and its kin from the functions that return a new tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from framework import math as M
+from framework.tensors.arguments import Value
+from framework.tensors.conversion import clone, moved
+
+if TYPE_CHECKING:
+    from framework.tensors.tensor import Tensor
+
+
+def copy_(input: Tensor, src: Value, non_blocking: bool = False) -> Tensor:
+    """Overwrite every element with those of `src`, which may have another type or device and is broadcast."""
+    M.assign(input, moved(src, input.device) if isinstance(src, M.Operand) else src)
+    return input
+
+
+def fill_(input: Tensor, value: Value) -> Tensor:
+    """Set every element to one value."""
+    if isinstance(value, M.Operand) and value.ndim:
+        raise RuntimeError(f"fill_ takes a number or a 0-d tensor, got shape {tuple(value.shape)}; use copy_")
+    return copy_(input, value)
+
+
+def zero_(input: Tensor) -> Tensor:
+    """Set every element to zero."""
+    M.assign(input, 0)
+    return input
+
+
+def store(out: Tensor, result: Tensor) -> Tensor:
+    """Write a result where `out=` or an in-place method wants it."""
+    if out.shape != result.shape:
+        raise RuntimeError(f"cannot write a result of shape {tuple(result.shape)} to one of shape {tuple(out.shape)}")
+    if result.dtype.category > out.dtype.category:
+        raise RuntimeError(f"cannot write a {result.dtype.name} result to a tensor of {out.dtype.name}; cast it first")
+    M.assign(out, result)
+    return out
+
+
+def updating(function: Any) -> Callable[..., Tensor]:
+    """The in-place form of a math function."""
+
+    def method(input: Tensor, *operands: Value) -> Tensor:
+        M.update(function, input, *operands)
+        return input
+
+    return method
+
+
+def overwriting(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The in-place form of any function whose result has the shape of its first argument."""
+
+    def method(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        operands = (each for each in (input, *args, *kwargs.values()) if isinstance(each, M.Operand))
+        gradient_may_need_old_values = M.state().grad_enabled and any(map(M.needs_grad, operands))
+        return store(input, function(clone(input) if gradient_may_need_old_values else input, *args, **kwargs))
+
+    method.__doc__ = f"`{function.__name__}` in place."
+    return method
+
+
+def reshaping(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The in-place form of a view, such as `transpose_`: the tensor becomes that view of its former self."""
+
+    def method(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if not (M.needs_grad(input) and M.state().grad_enabled):
+            input.blob = view(input, *args, **kwargs).blob
+        elif input.is_leaf:
+            raise RuntimeError(f"a leaf that requires grad cannot be changed in place; use {view.__name__}")
+        else:
+            result = view(input, *args, **kwargs)
+            input.blob, input._node, input._index = result.blob, M.history_of(result), result._index
+        return input
+
+    method.__doc__ = f"`{view.__name__}` in place."
+    return method
