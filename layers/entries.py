@@ -1,0 +1,55 @@
+"""What the built-in layers share: their base class, their registration and the arguments that many of them take."""
+
+import dataclasses
+import inspect
+from typing import Annotated, Any, TypeVar, dataclass_transform
+
+import framework as fw
+from framework.devices import Device
+from framework.dtypes import DType
+from framework.module import Module, Parameter
+from framework.registry import Arg, Registry
+
+Class = TypeVar("Class", bound=type)
+Sizes = int | tuple[int, ...]
+
+OnDevice = Annotated[Device | str | int | None, Arg("Device of the weights; by default, the default device.")]
+OfType = Annotated[DType | None, Arg("Element type of the weights; by default, the default type.")]
+Bias = Annotated[bool, Arg("Whether to learn an additive bias.")]
+InPlace = Annotated[bool, Arg("Whether to write the result over the input.")]
+Chance = Annotated[float, Arg("Chance that dropout zeroes an element while training.", ge=0, le=1)]
+Eps = Annotated[float, Arg("Small number that keeps a divisor away from zero.", ge=0)]
+BatchFirst = Annotated[bool, Arg("Whether sequences have shape (batch, time, features), not (time, batch, features).")]
+KernelSize = Annotated[Sizes, Arg("Size of the window: one number, or one for each spatial axis.", ge=1)]
+Padding = Annotated[Sizes, Arg("Width of the margin on both sides of each spatial axis.", ge=0)]
+Dilation = Annotated[Sizes, Arg("Distance between the elements of a window.", ge=1)]
+
+
+def layer(cls: Class) -> Class:
+    """Register a class as a layer under its own name."""
+    return Registry.get("layer").register(cls.__name__)(cls)
+
+
+@dataclass_transform(eq_default=False)
+def fields(cls: Class) -> Class:
+    """Give a layer without weights a constructor that takes and keeps the fields declared at its top."""
+    return dataclasses.dataclass(eq=False, repr=False)(cls)
+
+
+def new_parameter(shape: tuple[int, ...], device: Any, dtype: DType | None, wanted: bool = True) -> Any:
+    """Make a parameter for `reset_parameters` to fill, or None if it is not wanted."""
+    return Parameter(fw.empty(shape, device=device, dtype=dtype)) if wanted else None
+
+
+class Layer(Module):
+    """A module whose repr lists those of its constructor's arguments that differ from their defaults."""
+
+    def extra_repr(self) -> str:
+        shown = []
+        for name, argument in inspect.signature(type(self).__init__).parameters.items():
+            value = vars(self).get(name, argument.default)
+            if name == "bias" and name in self._parameter_names:
+                value = value is not None
+            if isinstance(value, int | float | str | tuple | None) and value != argument.default:
+                shown.append(f"{name}={value!r}")
+        return ", ".join(shown)

@@ -1,0 +1,162 @@
+"""Activation functions."""
+
+import framework as fw
+from framework import Tensor
+from framework import math as M
+from framework.dtypes import DType
+from layers.functional.shapes import along
+
+
+def _store(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
+    return input.copy_(result) if inplace else result
+
+
+def _kept(input: Tensor, inplace: bool) -> Tensor:
+    """The input in a form that backward can still read after the result has overwritten it."""
+    return input.clone() if inplace else input
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """Keep positive elements; map the rest to alpha * (exp(x / alpha) - 1)."""
+    if alpha == 0:
+        raise ValueError("celu divides by alpha, so it cannot be 0")
+    positive = input > 0
+    return _store(input, M.Where(positive, input, M.Expm1(M.Where(positive, 0, input) / alpha) * alpha), inplace)
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """Keep positive elements; map the rest to alpha * (exp(x) - 1)."""
+    positive = input > 0
+    # The unused branch is fed zeros: an overflow there would turn the gradient into NaN.
+    return _store(input, M.Where(positive, input, M.Expm1(M.Where(positive, 0, input)) * alpha), inplace)
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """Weigh each element by the normal distribution's probability of a lower value."""
+    if approximate == "none":
+        return M.GELU(input)
+    if approximate == "tanh":
+        return M.GELUTanh(input)
+    raise ValueError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}")
+
+
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """Gate the first half of an axis by the sigmoid of its second half."""
+    if input.size(dim) % 2:
+        raise RuntimeError(f"glu halves axis {dim}, so its size must be even; got shape {tuple(input.shape)}")
+    values, gates = input.chunk(2, dim)
+    return values * M.Sigmoid(gates)
+
+
+def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, *, dim: int = -1) -> Tensor:
+    """Draw a differentiable sample of a categorical distribution; with `hard`, its value is one-hot."""
+    uniform = fw.rand_like(logits).clamp(min=fw.finfo(logits.dtype).tiny)
+    soft = ((logits - (-uniform.log()).log()) / tau).softmax(dim)
+    if not hard:
+        return soft
+    return fw.zeros_like(soft).scatter_(dim, soft.argmax(dim, keepdim=True), 1.0) + (soft - soft.detach())
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """Rise in a straight line from 0 at -3 to 1 at 3."""
+    return _store(input, hardtanh(input + 3, 0.0, 6.0) / 6, inplace)
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """Multiply each element by its hard sigmoid."""
+    return _store(input, _kept(input, inplace) * hardsigmoid(input), inplace)
+
+
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    """Clamp the elements, with no gradient at or past the bounds."""
+    if min_val > max_val:
+        raise ValueError(f"hardtanh: min_val ({min_val}) cannot be greater than max_val ({max_val})")
+    return _store(input, M.Where(input <= min_val, min_val, M.Where(input >= max_val, max_val, input)), inplace)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """Keep positive elements and scale the rest."""
+    return _store(input, M.Where(input > 0, input, input * negative_slope), inplace)
+
+
+def _class_axis(input: Tensor, dim: int | None) -> int:
+    """The axis of a softmax. Without one, PyTorch guesses from the rank, and old scripts rely on it."""
+    if dim is not None:
+        return dim
+    return 0 if input.ndim in (0, 1, 3) else 1
+
+
+def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
+    """Turn scores along an axis into log-probabilities."""
+    return input.log_softmax(_class_axis(input, dim), dtype=dtype)
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    """Take the logarithm of the sigmoid, without overflow."""
+    return -M.SoftPlus(-input)
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """Multiply each element by the tanh of its softplus."""
+    kept = _kept(input, inplace)
+    return _store(input, kept * M.Tanh(M.SoftPlus(kept)), inplace)
+
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """Keep positive elements and scale the rest by a learned slope, one in all or one for each channel."""
+    channels = input.shape[1] if input.ndim > 1 else 1
+    if weight.numel() not in (1, channels):
+        raise RuntimeError(f"prelu has {weight.numel()} slopes, but shape {tuple(input.shape)} has {channels} channels")
+    slope = along(weight, 1, input.ndim) if input.ndim > 1 else weight.reshape(())
+    return M.Where(input > 0, input, input * slope)
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """Replace negative elements with zero."""
+    return input.relu_() if inplace else M.ReLU(input)
+
+
+def relu_(input: Tensor) -> Tensor:
+    """Replace negative elements with zero, in place."""
+    return input.relu_()
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """Clamp the elements between 0 and 6."""
+    return hardtanh(input, 0, 6, inplace)
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """Apply the scaled ELU under which activations keep zero mean and unit variance."""
+    return _store(input, elu(input, 1.6732632423543772) * 1.0507009873554805, inplace)
+
+
+def sigmoid(input: Tensor) -> Tensor:
+    """Map each element to 1 / (1 + exp(-x))."""
+    return M.Sigmoid(input)
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """Multiply each element by its sigmoid."""
+    return _store(input, M.SiLU(_kept(input, inplace)), inplace)
+
+
+def softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
+    """Turn scores along an axis into probabilities."""
+    return input.softmax(_class_axis(input, dim), dtype=dtype)
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """Map each element to log(1 + exp(beta * x)) / beta, or to itself where beta * x passes the threshold."""
+    scaled = input * beta
+    return M.Where(scaled > threshold, input, M.SoftPlus(scaled) / beta)
+
+
+def softsign(input: Tensor) -> Tensor:
+    """Map each element to x / (1 + |x|)."""
+    return M.SoftSign(input)
+
+
+def tanh(input: Tensor) -> Tensor:
+    """Take the hyperbolic tangent of each element."""
+    return M.Tanh(input)

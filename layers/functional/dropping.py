@@ -1,0 +1,44 @@
+"""Dropout of elements and of whole channels."""
+
+from framework import Tensor
+from framework import math as M
+from framework.tensors.random import state_for
+
+
+def _drop(input: Tensor, p: float, training: bool, inplace: bool, mask_shape: tuple[int, ...]) -> Tensor:
+    if not 0 <= p <= 1:
+        raise ValueError(f"dropout: p is a probability and must be between 0 and 1, got {p}")
+    if not training or p == 0:
+        return input
+    if not input.dtype.is_floating_point:
+        raise RuntimeError(f"dropout needs a floating-point tensor, got {input.dtype}")
+    scale = 1 / (1 - p) if p < 1 else 0.0
+    factor = M.DropoutMask(state_for(None, input.device), 1.0 - p, scale, shape=mask_shape, dtype=input.dtype)
+    return input.mul_(factor) if inplace else input * factor
+
+
+def _channel_mask_shape(input: Tensor, batched: bool, name: str) -> tuple[int, ...]:
+    if input.ndim < 2:
+        raise RuntimeError(f"{name} needs channels and a spatial axis, got shape {tuple(input.shape)}")
+    leading = 2 if batched else 1
+    return (*input.shape[:leading], *[1] * (input.ndim - leading))
+
+
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Zero each element with chance `p` and scale up the rest."""
+    return _drop(input, p, training, inplace, tuple(input.shape))
+
+
+def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Zero each channel of (N, C, L) or (C, L) with chance `p` and scale up the rest."""
+    return _drop(input, p, training, inplace, _channel_mask_shape(input, input.ndim > 2, "dropout1d"))
+
+
+def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Zero each channel of (N, C, H, W) with chance `p` and scale up the rest."""
+    return _drop(input, p, training, inplace, _channel_mask_shape(input, True, "dropout2d"))
+
+
+def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Zero each channel of (N, C, D, H, W) or (C, D, H, W) with chance `p` and scale up the rest."""
+    return _drop(input, p, training, inplace, _channel_mask_shape(input, input.ndim > 4, "dropout3d"))

@@ -1,0 +1,43 @@
+"""The checks on ranks and per-axis arguments that the functional forms share."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from numbers import Integral
+from typing import Any
+
+from framework import Tensor
+
+Sizes = int | Sequence[int]
+
+
+def per_axis(value: Sizes, rank: int, name: str, least: int | None = 1) -> tuple[int, ...]:
+    """Spread an argument that is one integer, or one for each axis, over `rank` axes."""
+    if isinstance(value, list | tuple):
+        return _checked_sizes(rank, name, least, *value)
+    return _checked_sizes(rank, name, least, value)
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _checked_sizes(rank: int, name: str, least: int | None, *sizes: Any) -> tuple[int, ...]:
+    shown = sizes[0] if len(sizes) == 1 else sizes
+    if any(isinstance(size, bool) or not isinstance(size, Integral) for size in sizes):
+        raise TypeError(f"{name} must be an integer or a tuple of integers, got {shown!r}")
+    if len(sizes) not in (1, rank):
+        raise ValueError(f"{name} must be one integer, or a tuple of {rank}, got {shown}")
+    if least is not None and min(sizes) < least:
+        raise ValueError(f"{name} must be at least {least}, got {shown}")
+    return tuple(map(int, sizes)) * (rank // len(sizes))
+
+
+def is_batched(input: Tensor, rank: int, name: str) -> bool:
+    """Tell whether an input with channels and `rank` spatial axes also has a batch axis."""
+    spare = input.ndim - rank
+    if spare not in (1, 2):
+        axes = ", ".join("L" if rank == 1 else "DHW"[-rank:])
+        raise RuntimeError(f"{name} expects shape (N, C, {axes}) or (C, {axes}), got {tuple(input.shape)}")
+    return spare == 2
+
+
+def along(values: Tensor, axis: int, ndim: int) -> Tensor:
+    """Shape a vector so that it broadcasts along one axis of a tensor with `ndim` axes."""
+    return values.reshape(-1, *[1] * (ndim - axis - 1))

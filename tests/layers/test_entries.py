@@ -1,0 +1,87 @@
+"""Checks that walk the registry, so that every layer and loss gets them."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+import framework as fw
+import layers as nn
+from tests.layers.samples import FIRST, HOLDERS, SAMPLES, flatten, weighted_sum
+
+ENTRIES = [
+    entry
+    for registry in map(fw.Registry.get, ("layer", "loss", "initializer"))
+    for entry in map(registry.find, registry.names())
+    if entry.body.__module__.startswith("layers.")
+]
+MODULES = {entry.name for entry in ENTRIES if isinstance(entry.body, type)}
+# With these options the gradient is, by design, not the derivative.
+BENT_GRADIENTS = {"padding_idx", "max_norm", "scale_grad_by_freq"}
+
+
+def test_every_exported_module_is_an_entry_with_a_sample():
+    exported = {name for name, value in vars(nn).items() if isinstance(value, type) and issubclass(value, nn.Module)}
+    assert exported - {"Module"} == MODULES
+    assert MODULES - HOLDERS == set(FIRST)
+
+
+def test_every_entry_and_argument_is_described():
+    assert [entry.name for entry in ENTRIES if not entry.description] == []
+    assert [(entry.name, field.name) for entry in ENTRIES for field in entry.arguments if not field.description] == []
+
+
+@pytest.mark.parametrize("sample", [s for s in SAMPLES if not BENT_GRADIENTS & s.kwargs.keys()], ids=str)
+def test_two_orders_of_gradients_match_finite_differences(sample):
+    module = sample.build(fw, nn, "float64")
+    args, kwargs, leaves = sample.arguments(fw, "float64")
+    leaves += module.parameters()
+    rng, step = np.random.default_rng(3), 1e-6
+    directions = [fw.tensor(rng.uniform(-1, 1, tuple(leaf.shape))) for leaf in leaves]
+
+    def value_and_gradients():
+        fw.manual_seed(0)
+        # Squaring gives even a linear layer a second derivative.
+        value = weighted_sum(fw, [out * out + out for out in flatten(module(*args, **kwargs))])
+        return value, fw.autograd.grad(value, leaves, create_graph=True)
+
+    def along_directions(gradients):
+        return sum((gradient * direction).sum() for gradient, direction in zip(gradients, directions, strict=True))
+
+    def after_moving(distance):
+        with fw.no_grad():
+            for leaf, direction in zip(leaves, directions, strict=True):
+                leaf += distance * direction
+        value, gradients = value_and_gradients()
+        return np.concatenate([each.detach().numpy().ravel() for each in (value, *gradients)])
+
+    slope = along_directions(value_and_gradients()[1])
+    bends = fw.autograd.grad(slope, leaves)
+    exact = np.concatenate([each.detach().numpy().ravel() for each in (slope, *bends)])
+    measured = (after_moving(step) - after_moving(-2 * step)) / (2 * step)
+    np.testing.assert_allclose(exact, measured, rtol=1e-5, atol=1e-6 * max(1, np.abs(exact).max()))
+
+
+@pytest.mark.parametrize("sample", FIRST.values(), ids=str)
+def test_compiled_equals_eager(sample):
+    def run(wrap):
+        def seeded(step):
+            fw.manual_seed(0)
+            return wrap(step)
+
+        return sample.run(fw, nn, wrap=seeded)
+
+    for compiled, eager in zip(run(fw.compile), run(lambda step: step), strict=True):
+        np.testing.assert_allclose(compiled, eager, rtol=1e-4, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("sample", FIRST.values(), ids=str)
+def test_copies_and_pickles_compute_the_same(sample):
+    module = sample.build(fw, nn).eval()
+    args, kwargs, _ = sample.arguments(fw)
+    expected = flatten(module(*args, **kwargs))
+    for twin in (copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
+        assert repr(twin) == repr(module)
+        assert all(map(fw.equal, flatten(twin(*args, **kwargs)), expected))
+        assert not {id(p) for p in twin.parameters()} & {id(p) for p in module.parameters()}
