@@ -1,0 +1,77 @@
+"""Turns LLVM source into functions of this process, through the kernel cache."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from framework.devices import cache as kernel_cache
+from framework.kernels.cpu.kernel import CPUKernel
+from framework.kernels.cpu.target import Target, host_target
+
+_lock = threading.RLock()
+_addresses: dict[CPUKernel, int] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def _new_machine(target: Target) -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    family = llvm.Target.from_triple(target.triple)
+    return family.create_target_machine(
+        target.cpu, target.features, opt=2, reloc="default", codemodel="jitdefault", jit=True
+    )
+
+
+_machine = cache(_new_machine)
+
+
+def build_object(source: str, target: Target) -> bytes:
+    """Machine code for `source`. Its vectors and hoisting are explicit, so the only pass that it needs is SROA."""
+    import llvmlite.binding as llvm
+
+    machine = _machine(target)
+    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0)))
+        return bytes(machine.emit_object(module))
+
+
+@cache
+def _engine() -> Any:
+    import llvmlite.binding as llvm
+
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host_target()))
+    engine._owned = True  # never freed: workers may still be inside its code while Python shuts down
+    return engine
+
+
+def load(description: object, render: Callable[[str], str], *symbols: str) -> list[int]:
+    """The addresses of `symbols`. `render` gets the text that replaces {} in their names, and returns the source."""
+    import llvmlite
+    import llvmlite.binding as llvm
+
+    name = kernel_cache.digest((description, host_target(), llvmlite.__version__))
+    with _lock:
+        code = kernel_cache.fetch(name, lambda: build_object(render(name), host_target()))
+        _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+        _engine().finalize_object()
+        return [_engine().get_function_address(symbol.format(name)) for symbol in symbols]
+
+
+def kernel_address(kernel: CPUKernel) -> int:
+    with _lock:
+        address = _addresses.get(kernel)
+        if address is None:
+            symbol = kernel.algorithm.name + "_{}"
+            address = _addresses[kernel] = load(kernel, lambda name: kernel.render(symbol.format(name)), symbol)[0]
+        return address

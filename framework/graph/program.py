@@ -1,0 +1,60 @@
+"""Runs the passes in turn, and has the device build what comes out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from framework.devices.blob import Layout
+from framework.devices.context import Context
+from framework.devices.launch import ARENA, HostStep, Launch, Phase, Plan, Pointer
+from framework.graph.fuse import fuse
+from framework.graph.kernels import Kernel, Task, to_kernels
+from framework.graph.lower import Lowering
+from framework.graph.memory import plan_memory
+from framework.graph.simplify import simplify
+from framework.graph.statements import Buffer, Host, Loop
+from framework.graph.tape import Tape
+
+
+class Program:
+    """A tape, ready to run on the Blobs that it found and then on one for each slot in `kept`."""
+
+    def __init__(self, ctx: Context, tape: Tape, kept: Sequence[int], fixed: bool) -> None:
+        graph = Lowering(ctx, tape, kept)
+        self.tasks = to_kernels(fuse(simplify(graph.nodes)))
+        self.plan = Plan([], len(tape.found) + len(kept), graph.number_format, bytes(graph.constants))
+        self._offsets, self.plan.arena_bytes = plan_memory([_temporaries(task) for task in self.tasks])
+        first_write = None
+        for task in self.tasks:
+            if first_write is None and any(buffer.state for buffer in task.writes):
+                first_write = len(self.plan.steps)
+            self.plan.steps += self._steps(ctx, task, 0)
+        self.plan.first_write = len(self.plan.steps) if first_write is None else first_write
+        self.executable = ctx.link(self.plan, fixed)
+        self.run = self.executable.run
+
+    def _pointer(self, buffer: Buffer, start: int, turn: int) -> Pointer:
+        if buffer.parent is not None:
+            return self._pointer(buffer.parent, start + turn * buffer.step, 0)
+        slot, offset = buffer.home or (ARENA, self._offsets[buffer])
+        return Pointer(slot, offset + start * buffer.dtype.itemsize)
+
+    def _steps(self, ctx: Context, task: Task, turn: int) -> Iterator[Phase | HostStep]:
+        if isinstance(task, Kernel):
+            yield Phase([Launch(task.algorithm, tuple([self._pointer(*pointer, turn) for pointer in task.pointers]))])
+        elif isinstance(task, Host):
+            windows = [
+                (self._pointer(buffer, start, turn), Layout(ctx, buffer.dtype, shape, strides))
+                for (buffer, start, strides), shape in task.windows
+                if buffer is not None
+            ]
+            yield HostStep(task.name, task.function, windows)
+        else:
+            for each in range(task.turns):
+                for inner in task.body:
+                    yield from self._steps(ctx, inner, each)
+
+
+def _temporaries(task: Task) -> list[Buffer]:
+    inner = [buffer for each in task.body for buffer in _temporaries(each)] if isinstance(task, Loop) else []
+    return [buffer for buffer in (*task.reads, *task.writes, *inner) if not buffer.visible]

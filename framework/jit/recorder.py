@@ -1,0 +1,138 @@
+"""The tape of a compiled call. It runs what it holds when a value is read, and when the call ends."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+from framework.devices import Blob, Layout
+from framework.dtypes import uint8
+from framework.graph.lower import CheckFailedError
+from framework.graph.tape import Tape
+from framework.jit.programs import Programs
+from framework.math import Assign
+from framework.math.dispatch import Call, modes, snapshot
+from framework.math.operand import wrap
+
+MOST_ENTRIES = 20_000  # a longer tape is run in pieces, which bounds the time to compile each
+_LIBRARY = tuple(str(Path(__file__).parents[2] / package / "_")[:-1] for package in ("framework", "layers", "optim"))
+
+
+class Line(NamedTuple):
+    filename: str
+    number: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.filename}:{self.number}"
+
+    def throw(self, error: Exception) -> NoReturn:
+        """Raise with this line in the traceback, though its frame is gone."""
+        code = compile("\n" * (self.number - 1) + "raise error", self.filename, "exec")
+        exec(code.replace(co_name=self.function), {"error": error})
+        raise error
+
+
+def users_line() -> Line:
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_LIBRARY):
+        frame = frame.f_back
+    return Line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
+
+class Recorder(Tape):
+    """Another thread that reads a pending tensor runs the tape itself, hence the lock."""
+
+    def __init__(self, programs: Programs) -> None:
+        super().__init__()
+        self.programs = programs
+        self.lock = threading.RLock()
+        self.ctx: Any = None
+        self.events: list[str] = []  # what Python did beside the calls
+        self.check_lines: dict[int, Line] = {}  # by entry
+
+    def notice(self, event: str) -> None:
+        self.events.append(event)
+
+    def before_check(self, index: Blob, check: Callable[[], None]) -> None:
+        if index.storage.tape is None and index.layout.ctx.device.type == "cpu":
+            with modes(tape=None):
+                check()
+        else:
+            self.check_lines[len(self.entries)] = users_line()
+
+    def append(self, call: Call, operands: Sequence[Any]) -> list[Blob]:  # type: ignore[override]
+        with self.lock:
+            if call.ctx is not self.ctx or len(self.entries) >= MOST_ENTRIES:
+                self.flush("the device changed" if call.ctx is not self.ctx else "the step is very long")
+                self.ctx = call.ctx
+            for operand in operands:
+                if type(operand) is Blob and (operand.storage.shared or operand.storage.tape not in (None, self)):
+                    return self._append_with_care(call, list(operands))
+            return super().append(call, operands)
+
+    def _append_with_care(self, call: Call, operands: list[Any]) -> list[Blob]:
+        """Some operand is pending on another thread's tape, or can be reached through NumPy at any moment."""
+        blobs = {position: operand for position, operand in enumerate(operands) if type(operand) is Blob}
+        for blob in blobs.values():
+            if blob.storage.tape is not self:
+                blob.storage.settle()
+        shared = {position: blob for position, blob in blobs.items() if blob.storage.shared}
+        self.notice("used memory that NumPy shares")
+        if any(position in shared for position in call.writes):
+            self.flush("memory that NumPy shares was written")
+            return call.run(operands)
+        # Picking a batch from a whole data set is cheaper than copying the data set.
+        spanned = sum((blob.layout.reach[1] - blob.layout.reach[0]) * blob.layout.itemsize for blob in shared.values())
+        picks = call.function.name in ("Gather", "Take") or spanned > 4 * sum(
+            blob.layout.nbytes for blob in shared.values()
+        )
+        if picks and not call.writes and spanned > sum(layout.nbytes for layout in call.outputs):
+            return call.run(operands)
+        with modes(tape=None):
+            for position, blob in shared.items():
+                operands[position] = snapshot(blob)
+        return super().append(call, operands)
+
+    def flush(self, reason: str | None = "a value was read") -> None:
+        """Run what is pending. `reason` is None at the end of the call."""
+        with self.lock:
+            if not self.entries:
+                return
+            tape, lines = Tape(), self.check_lines
+            for name, empty in vars(Tape()).items():
+                setattr(tape, name, getattr(self, name))
+                setattr(self, name, empty)
+            self.check_lines = {}
+            alive = tape.alive()
+            for storage in (*alive.values(), *(tape.found[~slot].storage for slot in tape.written if slot < 0)):
+                storage.tape = None
+            try:
+                self.programs.run(self.ctx, tape, alive, reason and f"{reason} at {users_line()}")
+            except CheckFailedError as failure:
+                # As in eager code, what came before the check takes effect, and nothing after it.
+                self._zero(alive.values())
+                if not failure.state_changed:
+                    self.programs.run_unfused(tape, alive, failure.entry)
+                error, line = failure.error, lines.get(failure.entry)
+            except BaseException:
+                self._zero(alive.values())
+                raise
+            else:
+                return
+            if line is not None:
+                line.throw(error)
+            raise error
+
+    def _zero(self, storages: Any) -> None:
+        """Tensors that a failed step never computed must still be safe to read. Zero is also fresh optimizer state."""
+        with modes(tape=None, listeners=[]):
+            for storage in storages:
+                if storage.ptr is None:
+                    self.ctx.provide(storage)
+                target = wrap(Blob(storage, Layout(self.ctx, uint8, (storage.nbytes,))))
+                target._uncounted = True
+                Assign(target, 0)

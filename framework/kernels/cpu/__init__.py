@@ -1,0 +1,1 @@
+"""CPU schedules: vectors, register tiles and work items, rendered through LLVM."""

@@ -1,0 +1,92 @@
+"""The math layer: every computation, on every device, is one of these functions."""
+
+# ruff: noqa: F401
+from framework.math.convolution import Conv, ConvTranspose, ConvWeightGradient
+from framework.math.copies import CastCopy, Concat, Empty, Iota, Pad, Set, Transform
+from framework.math.dispatch import set_default_dtype, state
+from framework.math.elementwise import (
+    EQ,
+    GE,
+    GELU,
+    GT,
+    LE,
+    LT,
+    NE,
+    Abs,
+    Acos,
+    Acosh,
+    Add,
+    Asin,
+    Asinh,
+    Atan,
+    Atan2,
+    Atanh,
+    BitwiseAnd,
+    BitwiseNot,
+    BitwiseOr,
+    BitwiseXor,
+    Ceil,
+    Clamp,
+    ClampMax,
+    ClampMin,
+    Cos,
+    Cosh,
+    Div,
+    EltwiseMult,
+    Erf,
+    Exp,
+    Expm1,
+    Floor,
+    FloorDiv,
+    Fmod,
+    GELUTanh,
+    Lerp,
+    Log,
+    Log1p,
+    Maximum,
+    Minimum,
+    Neg,
+    Pow,
+    ReLU,
+    ReLUBackward,
+    Remainder,
+    Round,
+    RoundE,
+    Rsqrt,
+    ShiftLeft,
+    ShiftRight,
+    Sigmoid,
+    Sign,
+    SiLU,
+    Sin,
+    Sinh,
+    SoftPlus,
+    SoftSign,
+    Sqrt,
+    Square,
+    Sub,
+    Tan,
+    Tanh,
+    Trunc,
+    TruncDiv,
+    Where,
+    power,
+)
+from framework.math.history import Node, Saved, attach, history_of, hooks_of, needs_grad
+from framework.math.host import Transfer, download, expose, share, upload
+from framework.math.indexing import Gather, Scatter, ScatterInto, Take, check_range
+from framework.math.normalization import Attention, LogSoftMax, Normalize, SoftMax, SoftMaxBackward, SoftmaxCrossEntropy
+from framework.math.operand import Operand, detach
+from framework.math.pooling import MaxPool, SumPool
+from framework.math.products import Contract, Linear, MatMul
+from framework.math.random import Bernoulli, Gaussian, RandomBits, Uniform
+from framework.math.recurrent import GRU, LSTM, RNN
+from framework.math.reductions import ArgMax, ArgMin, ArgSort, CumProd, CumSum, Max, Min, Prod, Sum
+from framework.math.views import AsStrided, Expand, Permute, Reshape, Slice, Split, Windows, reshape
+from framework.math.writes import Assign, assign, update
+
+# isort: split
+# These are written in the names above.
+from framework.math import blends, statistics, updates
+from framework.math.neurons import ELU, BinaryCrossEntropy, HardTanh, LeakyReLU
+from framework.math.training import DropoutMask, NormalizeBy, TrackStatistics

@@ -1,0 +1,328 @@
+"""The kinds of math function: primitives, which lower themselves; composites, made of others; and views."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from framework.devices import Blob, Layout
+from framework.dtypes import bool_
+from framework.graph.tape import Tape
+from framework.math.dispatch import Call, Function, local, modes, placeholder
+from framework.math.history import Node, needs_grad, next_sequence, overwritten_error
+from framework.math.operand import FUNCTIONS, Operand, detach, wrap
+
+F = TypeVar("F", bound="Record")
+
+
+class ByAttribute:
+    """Gradient rules that keep different things, chosen by the value of one attribute."""
+
+    def __init__(self, attribute: str, **rules: Any) -> None:
+        self.attribute, self.rules = attribute, rules
+
+
+class Record(Function):
+    """A function with a gradient: one rule that returns a gradient for each operand, or a rule for each operand.
+
+    A rule names what it needs, and only that is kept: `g`, `g2`, ... for the outputs' gradients, `out`, `out2`, ... for
+    the outputs, operands and attributes by their names, `layouts` for the operands' layouts, and `needs`. What it
+    returns is summed and cast to fit the operand. Only the first `tracked_outputs` outputs have gradients. A rule
+    that leans on the others is not right to second order, so there the decomposition is differentiated instead.
+    """
+
+    tracked_outputs: int | None = 1
+    first_order_only = False
+
+    def __init__(self, definition: Callable[..., Any], name: str | None = None, description: str | None = None) -> None:
+        parameters = inspect.signature(definition).parameters.values()
+        attributes = [each for each in parameters if each.kind is each.KEYWORD_ONLY]
+        operands = [each.name for each in parameters if each.kind is not each.KEYWORD_ONLY]
+        variadic = any(each.kind is each.VAR_POSITIONAL for each in parameters)
+        description = inspect.cleandoc(definition.__doc__ or "") if description is None else description
+        super().__init__(
+            name or definition.__name__, description, operands, [each.name for each in attributes], variadic
+        )
+        self.definition = definition
+        self.defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+        self._in_place: Composite | None = None
+
+    def named(self, attributes: Sequence[Any]) -> dict[str, Any]:
+        return dict(zip(self.attributes, attributes, strict=True))
+
+    def differentiate(self, rule: Any, tracked_outputs: int | None = 1, first_order_only: bool = False) -> Any:
+        self.gradient, self.tracked_outputs, self.first_order_only = rule, tracked_outputs, first_order_only
+        self.differentiable = True
+        return rule
+
+    def track(self, call: Call, args: tuple[Any, ...], values: list[Any]) -> Any:
+        results = self.perform(call, args, values)
+        outputs = results if call.returns_tuple else (results,)
+        if outputs and outputs[0].blob.layout.dtype.is_floating_point:
+            CallNode(call, args, outputs)
+        return results
+
+    def keeps(self, operand: int) -> bool:
+        """Whether the backward pass may read this operand."""
+        unknown = self.gradient is None or self.first_order_only or isinstance(self.gradient, ByAttribute)
+        return self.differentiable and (unknown or self.operands[operand] in _wanted(self.gradient))
+
+    def in_place(self) -> Composite:
+        """This function as one that writes its result to its first operand."""
+        if self._in_place is None:
+
+            def definition(*args: Any, **attributes: Any) -> None:
+                FUNCTIONS["store_result"](args[0], self(*args, **attributes), self.name)
+
+            self._in_place = Composite(self.definition, self.name)
+            self._in_place.definition = definition
+        return self._in_place
+
+
+def _names(rule: Callable[..., Any]) -> tuple[str, ...]:
+    return rule.__code__.co_varnames[: rule.__code__.co_argcount]
+
+
+def _wanted(gradient: Any, needs: Sequence[bool] | None = None) -> set[str]:
+    rules = [gradient] if callable(gradient) else [rule for at, rule in enumerate(gradient) if not needs or needs[at]]
+    return {name for rule in rules if rule for name in _names(rule)}
+
+
+def _numbered(stem: str, index: int) -> str:
+    return f"{stem}{index + 1}" if index else stem
+
+
+class Primitive(Record):
+    """`definition` maps the operands' layouts to the outputs'. `lowering` takes the graph, the call and Refs."""
+
+    differentiable = False
+    lowering: Callable[..., Any]
+    writes: tuple[int, ...] = ()
+    replaces = False
+
+    def trace(self, call: Call) -> None:
+        if None in call.inputs:
+            raise TypeError(f"{self.name} takes Tensors and numbers, got None")
+        found = self.definition(*call.inputs, **self.named(call.attributes))
+        call.returns_tuple = isinstance(found, tuple)
+        call.outputs = found if call.returns_tuple else () if found is None else (found,)
+        call.writes, call.replaces = self.writes, self.replaces
+
+    def lower(self, graph: Any, call: Any, *operands: Any) -> Any:
+        return self.lowering(graph, call, *operands)
+
+    def lowers(self, lowering: Callable[..., Any]) -> Callable[..., Any]:
+        self.lowering = lowering
+        return lowering
+
+
+class View(Record):
+    """`definition` maps the operand's layout to a layout and an offset, or to a list of them."""
+
+    def trace(self, call: Call) -> None:
+        if call.inputs[0] is None:
+            raise TypeError(f"{self.name} takes a Tensor, got None")
+        found = self.definition(*call.inputs, **self.named(call.attributes))
+        call.returns_tuple, call.computes = isinstance(found, list), False
+        call.results = [(0, *view) for view in (found if call.returns_tuple else [found])]
+
+    def perform(self, call: Call, args: tuple[Any, ...], values: list[Any]) -> Any:
+        source, blob, views = args[0], values[0], []
+        base = source._base
+        if base is None or (source._requires_grad and source._node is None):
+            base = source
+        for _, layout, offset in call.results or ():
+            view = wrap(Blob(blob.storage, layout, blob.offset + offset))
+            if local.state.grad_enabled:
+                view._base, view._base_node = base, base._node
+            if source._uncounted:
+                view._uncounted = True
+            views.append(view)
+        return tuple(views) if call.returns_tuple else views[0]
+
+
+class Composite(Record):
+    """`definition` computes on operands. It is traced once for each kind of call, which gives its shape rule too."""
+
+    returns_views = False
+
+    def trace(self, call: Call) -> None:
+        tape = Tape()
+        operands = [None if layout is None else wrap(placeholder(layout)) for layout in call.inputs]
+        for operand in operands:
+            tape.locate(placeholder(Layout(call.ctx, bool_, ())) if operand is None else operand.blob)
+        with modes(tape=tape, grad_enabled=False, listeners=[]):
+            found = self.definition(*operands, **self.named(call.attributes))
+        if len(tape.found) > len(operands):
+            raise RuntimeError(f"{self.name} uses a tensor that is not among its operands; pass it as one")
+        call.returns_tuple = isinstance(found, tuple | list)
+        outputs: list[Layout] = []
+        results: list[Any] = []
+        for result in found if call.returns_tuple else [] if found is None else [found]:
+            slot, offset = (0, 0) if result is None else tape.locate(result.blob)
+            if result is None or (slot < 0 and self.returns_views):
+                results.append(None if result is None else (~slot, result.blob.layout, offset))
+            else:
+                results.append(len(outputs))
+                outputs.append(self.output_layout(call, result.blob.layout, len(results) - 1))
+                call.sources.append((slot, offset, result.blob.layout))
+        call.body, call.outputs = tape, tuple(outputs)
+        call.writes = tuple(sorted(~slot for slot in tape.written if slot < 0))
+        call.results = None if len(outputs) == len(results) else results
+        call.computes = bool(outputs or tape.entries)
+
+    def output_layout(self, call: Call, traced: Layout, index: int) -> Layout:
+        """Row-major, unless the first operand has the result's shape, or is channels-last like it."""
+        first = call.inputs[0] if call.inputs else None
+        if first and not first.is_contiguous and first.is_dense and traced.is_dense and not traced.weak:
+            channels_last = len(first.shape) == len(traced.shape) > 3 and first.strides[1] == traced.strides[1] == 1
+            if channels_last or (first.shape, first.strides) == (traced.shape, traced.strides):
+                return traced
+        return Layout(traced.ctx, traced.dtype, traced.shape)
+
+    def track(self, call: Call, args: tuple[Any, ...], values: list[Any]) -> Any:
+        return self.decompose(call, args) if self.gradient is None else super().track(call, args, values)
+
+    def decompose(self, call: Call, args: Sequence[Any]) -> Any:
+        """Run the definition itself, one function after another."""
+        number = FUNCTIONS["Number"]
+        operands = [
+            x if x is None or isinstance(x, Operand) else number(x, call.ctx.device) for x in args[: len(call.inputs)]
+        ]
+        return self.definition(*operands, **self.named(call.attributes))
+
+
+class Backward(Composite):
+    """The gradient of one call as a composite, so that eager code runs it at once, and the recorder notes it once.
+
+    Its operands are the outputs' gradients, then the operands at `kept_operands`, then the outputs at `kept_outputs`.
+    """
+
+    returns_views = True
+
+    def __init__(self, call: Call, needs: tuple[bool, ...], outputs: int) -> None:
+        forward = call.function
+        assert isinstance(forward, Record)
+        Function.__init__(self, forward.name + "Backward", "", (), ())
+        self.forward, self.call, self.needs = forward, call, needs
+        self.rule = forward.gradient
+        if isinstance(self.rule, ByAttribute):
+            self.rule = self.rule.rules[forward.named(call.attributes)[self.rule.attribute]]
+        wanted = _wanted(self.rule, needs)
+        self.grads = outputs if forward.tracked_outputs is None else forward.tracked_outputs
+        self.kept_operands = [at for at, name in enumerate(forward.operands) if name in wanted]
+        self.kept_outputs = [at for at in range(outputs) if _numbered("out", at) in wanted]
+
+    def definition(self, *operands: Any) -> tuple[Any, ...]:  # type: ignore[override]
+        forward, call = self.forward, self.call
+        names = [_numbered("g", at) for at in range(self.grads)] + [forward.operands[at] for at in self.kept_operands]
+        names += [_numbered("out", at) for at in self.kept_outputs]
+        known = {**forward.named(call.attributes), **dict(zip(names, operands, strict=True))}
+        known.update(layouts=call.inputs, needs=self.needs, grads=operands[: self.grads])
+
+        def follow(rule: Any) -> Any:
+            return rule and rule(*(known[name] for name in _names(rule)))
+
+        if callable(self.rule):
+            grads = follow(self.rule)
+            grads = grads if isinstance(grads, tuple | list) else [grads]
+        else:
+            grads = [follow(rule) if need else None for rule, need in zip(self.rule, self.needs, strict=False)]
+        grads = [*grads, *[None] * (len(self.needs) - len(grads))]
+        return tuple(
+            FUNCTIONS["fit_gradient"](grad, layout) if need and grad is not None else None
+            for grad, layout, need in zip(grads, call.inputs, self.needs, strict=True)
+        )
+
+    def output_layout(self, call: Call, traced: Layout, index: int) -> Layout:
+        """That of the operand, which is what a parameter's `.grad` must have."""
+        operand = self.call.inputs[index]
+        return operand if operand and operand.is_dense else Layout(traced.ctx, traced.dtype, traced.shape)
+
+
+class CallNode(Node):
+    """One call in autograd's history."""
+
+    def __init__(self, call: Call, args: tuple[Any, ...], outputs: Sequence[Operand]) -> None:
+        edges: list[tuple[Any, int] | None] = []
+        for x in args[: len(call.inputs)]:
+            if isinstance(x, Operand) and (needs_grad(x) if x._base is not None else x._requires_grad):
+                edges.append((x, 0) if x._node is None else (x._node, x._index))
+            else:
+                edges.append(None)
+        self.call, self.edges, self.sequence = call, edges, next_sequence()
+        self.needs = needs = tuple([edge is not None for edge in edges])
+        self.plan = plan = call.plans.get(needs) or self._plan(needs, len(outputs))
+        kept = [args[at] for at in plan.kept_operands]
+        for at in plan.kept_outputs:
+            kept.append(wrap(outputs[at].blob))
+        self.kept: list[Any] | None = kept
+        self.versions = [(x, x.blob.storage, x.blob.storage.version) for x in kept if isinstance(x, Operand)]
+        self.args = args if plan.forward.first_order_only else None
+        self.outputs, self.output_count = plan.grads, len(outputs)
+        for index in range(plan.grads):
+            output = outputs[index]
+            output._node, output._index, output._requires_grad = self, index, True
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.plan.name
+
+    def _plan(self, needs: tuple[bool, ...], outputs: int) -> Backward:
+        if needs not in self.call.plans:
+            self.call.plans[needs] = Backward(self.call, needs, outputs)
+        return self.call.plans[needs]  # type: ignore[no-any-return]
+
+    def backward(self, grads: list[Any], needs: tuple[bool, ...]) -> Sequence[Any]:
+        kept, plan = self.kept, self.plan
+        if kept is None:
+            raise RuntimeError(
+                f"trying to backward through the graph a second time: the first pass freed what {self.name} needs; "
+                "give it retain_graph=True, or detach() the tensors that are carried over from an earlier step"
+            )
+        for x, storage, version in self.versions:
+            if storage.version != version:
+                raise overwritten_error(self, x)
+        if needs != self.needs:
+            known = dict(zip([*plan.kept_operands, *(~at for at in plan.kept_outputs)], kept, strict=True))
+            plan = self._plan(needs, self.output_count)
+            kept = [known[at] for at in (*plan.kept_operands, *(~at for at in plan.kept_outputs))]
+        if not local.state.grad_enabled:
+            return plan.dispatch((*grads, *kept))  # type: ignore[no-any-return]
+        if self.args is not None:
+            return FUNCTIONS["differentiate_decomposition"](self.call, self.args, grads, needs)  # type: ignore[no-any-return]
+        count = len(plan.kept_operands)
+        outputs = [detach(output) for output in kept[count:]]
+        for index, output in zip(plan.kept_outputs, outputs, strict=True):
+            if index < self.outputs:
+                output._node, output._index, output._requires_grad = self, index, True
+        device = self.call.ctx.device
+        operands = [x if x is None or isinstance(x, Operand) else FUNCTIONS["Number"](x, device) for x in kept[:count]]
+        return plan.definition(*grads, *operands, *outputs)
+
+    def release(self) -> None:
+        if self.versions:
+            self.kept, self.args, self.versions = None, None, []
+
+
+def publish(function: F) -> F:
+    """Enter a function in the registry."""
+    from framework.math.blobs import register
+
+    register(function)
+    FUNCTIONS[function.name] = function
+    return function
+
+
+def primitive(definition: Callable[..., Any]) -> Primitive:
+    return publish(Primitive(definition))
+
+
+def view(definition: Callable[..., Any]) -> View:
+    return publish(View(definition))
+
+
+def composite(definition: Callable[..., Any]) -> Composite:
+    """Make a function of operands into one node. Its keyword-only arguments are its attributes."""
+    return publish(Composite(definition))
