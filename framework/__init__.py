@@ -27,6 +27,7 @@ from framework.tensors.views import *
 from framework.autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from framework import accelerator, autograd, backends, cuda, linalg
 from framework.module import Module, Parameter
+from framework.jit import compile
 from framework.checkpoint import load, save
 from framework import data, distributions
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from framework.devices import Device, available_devices
+from framework.devices import Device
+from framework.devices.device import current_index
 from framework.tensors import Tensor, random
-from framework.tensors.arguments import DeviceLike, current_index, device_of
+from framework.tensors.arguments import DeviceLike, device_of
 
 
 def _named(device: DeviceLike) -> Device:
@@ -21,7 +22,9 @@ def current_device() -> int:
 
 def device_count() -> int:
     """How many CUDA devices can be used."""
-    return sum(device.type == "cuda" for device in available_devices())
+    from framework.devices import cuda  # only scripts that ask pay for looking for the driver
+
+    return cuda.count()
 
 
 def empty_cache() -> None:

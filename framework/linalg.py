@@ -6,10 +6,11 @@ import math
 from typing import Any
 
 from framework.dtypes import DType
+from framework.math.views import squeeze
 from framework.tensors import Tensor
 from framework.tensors.arguments import Ints, axes_of, choose, ints, numpy_names
 from framework.tensors.products import matmul
-from framework.tensors.reductions import vector_norm, without
+from framework.tensors.reductions import vector_norm
 
 __all__ = ["matmul", "matrix_norm", "norm", "vector_norm"]
 
@@ -25,7 +26,7 @@ def matrix_norm(
         return vector_norm(input, 2, axes, keepdim, dtype=dtype)
     sums = vector_norm(input, 1, summed, True, dtype=dtype)
     extreme = sums.amax(axes, True) if ord > 0 else sums.amin(axes, True)
-    return extreme if keepdim else without(extreme, axes)
+    return extreme if keepdim else squeeze(extreme, *axes)
 
 
 @numpy_names

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from framework import math as M
 from framework.autograd.grad_mode import no_grad
+from framework.math.reductions import fit_gradient
 
 if TYPE_CHECKING:
     from framework.tensors import Tensor
@@ -19,7 +20,7 @@ class FunctionCtx:
 
     saved_tensors: tuple[Any, ...]  # there while `backward` runs
 
-    def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
+    def __init__(self, needs_input_grad: tuple[bool, ...] = ()) -> None:
         self.needs_input_grad = needs_input_grad
         self._to_save: tuple[Any, ...] = ()
         self._dirty: set[int] = set()
@@ -97,9 +98,7 @@ class _FunctionNode(M.Node):
         found, wanted = grad.blob.layout.shape, (1,) * (grad.ndim - len(layout.shape)) + layout.shape
         if len(found) != len(wanted) or any(want not in (1, size) for want, size in zip(wanted, found, strict=True)):
             raise RuntimeError(f"{self.name} returned shape {found} for input {position} of shape {layout.shape}")
-        if found != layout.shape:
-            grad = M.Reshape(M.Sum(grad, tuple(axis for axis, size in enumerate(wanted) if size == 1)), layout.shape)
-        return grad if grad.dtype is layout.dtype else M.CastCopy(grad, layout.dtype)
+        return fit_gradient(grad, layout)
 
     def release(self) -> None:
         if self.saved:
@@ -126,7 +125,7 @@ def _record(function: type[Function], ctx: FunctionCtx, inputs: Sequence[Any], o
     return results
 
 
-class Function:
+class Function(FunctionCtx):
     """Subclass this with static `forward` and `backward` methods, and call `apply`.
 
     Either `forward(ctx, *inputs)` saves what `backward(ctx, *grads)` needs, or `forward(*inputs)` leaves that to

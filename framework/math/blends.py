@@ -1,6 +1,6 @@
 """Elementwise formulas of several steps, which eager code runs as one."""
 
-from framework.math import Exp, Log1p, Maximum, Minimum, Operand, Where
+from framework.math import Exp, Log1p, Maximum, Minimum, Operand, Sigmoid, Where
 from framework.math.records import composite
 
 
@@ -28,3 +28,15 @@ def LogAddExp(in1: Operand, in2: Operand) -> Operand:
     larger = Maximum(in1, in2)
     gap = Minimum(in1, in2) - larger
     return larger + Log1p(Exp(Where(gap == gap, gap, 0)))  # equal infinities have no gap
+
+
+AddProduct.differentiate(
+    (
+        lambda g: g,
+        lambda g, in3, alpha: g * alpha * in3,
+        lambda g, in2, alpha: g * alpha * in2,
+        lambda g, in2, in3: g * in2 * in3,
+    )
+)
+AddScaled.differentiate((lambda g: g, lambda g, alpha: g * alpha, lambda g, in2: g * in2))
+LogAddExp.differentiate(lambda g, in1, in2: (g * Sigmoid(in1 - in2), g * Sigmoid(in2 - in1)))

@@ -2,12 +2,13 @@
 
 import math
 
+from framework.devices import Layout
 from framework.dtypes import arithmetic_type, int64
-from framework.math import Abs, CastCopy, Exp, Gather, Log, Max, Min, Operand, Set, Sqrt, Sum, Where, detach
+from framework.math import Abs, CastCopy, Exp, Expand, Gather, Log, Max, Min, Operand, Set, Sqrt, Sum, Where, detach
 from framework.math.records import composite
 
 
-def _count(x: Operand, axes: tuple[int, ...]) -> int:
+def _count(x: Operand | Layout, axes: tuple[int, ...]) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 
 
@@ -86,3 +87,16 @@ def VectorNorm(in1: Operand, *, axes: tuple[int, ...], order: float) -> Operand:
     else:
         norm = _power(Sum(_power(Abs(x), order), axes), 1 / order)
     return _narrowed(norm, in1)
+
+
+def _variance_gradient(
+    g: Operand, in1: Operand, out: Operand, axes: tuple[int, ...], correction: float, root: bool
+) -> Operand:
+    scale = Where(out == 0, 0, g / Where(out == 0, 1, out)) if root else 2 * g
+    return scale * (in1 - Mean(in1, axes)) / max(_count(in1, axes) - correction, 0)
+
+
+CountNonzero.differentiable = SearchSorted.differentiable = False
+LogSumExp.differentiate(lambda g, in1, out: g * Exp(in1 - out))
+Mean.differentiate(lambda g, layouts, axes: Expand(g / _count(layouts[0], axes), layouts[0].shape))
+Variance.differentiate(_variance_gradient)

@@ -20,8 +20,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 
-current_index: dict[str, int] = {}  # for a type of device, the index that `set_device` chose
-
 
 def ints(given: Sequence[Any], named: Ints | None = None) -> tuple[int, ...]:
     """Read the integers of `f(2, 3)`, `f((2, 3))` or `f(size=(2, 3))`, from `*given` and the keyword `named`."""
@@ -62,19 +60,13 @@ def axes_of(dims: Ints | None, rank: int) -> tuple[int, ...]:
     return tuple(sorted(axes) if axes and rank else range(rank))
 
 
-def with_size(shape: tuple[int, ...], axis: int, *sizes: int) -> tuple[int, ...]:
-    """`shape` with `sizes` in place of one axis."""
-    return (*shape[:axis], *sizes, *shape[axis + 1 :])
-
-
 def device_of(device: DeviceLike, otherwise: Device | None = None) -> Device:
     """The device that an argument names; for None, `otherwise` or the default. A bare number is a CUDA index."""
     if device is None:
         return otherwise or get_default_device()
-    found = Device("cuda", device) if isinstance(device, int) else Device(device)
-    return (
-        Device(found.type, current_index[found.type]) if found.index is None and found.type in current_index else found
-    )
+    if isinstance(device, Device):
+        return device
+    return Device("cuda", device) if isinstance(device, int) else Device(device)
 
 
 def choose(function: str, argument: str, given: Any, choices: dict[Any, Any]) -> Any:

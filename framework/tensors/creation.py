@@ -12,6 +12,7 @@ import numpy as np
 from framework import dtypes
 from framework import math as M
 from framework.devices import Device
+from framework.devices.blob import memory_order
 from framework.dtypes import DType, get_default_dtype
 from framework.tensors.arguments import DeviceLike, Ints, Number, Value, device_of, new_shape
 from framework.tensors.conversion import (
@@ -79,7 +80,7 @@ def like(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
         requires_grad, shape, strides = options.pop("requires_grad", False), input.shape, input.stride()
         options = dict(options_like(input, options))  # type: ignore[arg-type]
         if memory_format is preserve_format and not input.is_contiguous() and 0 not in strides:
-            order = sorted(range(input.ndim), key=lambda axis: -strides[axis])
+            order = memory_order(shape, strides)
             made = factory([shape[axis] for axis in order], *args, **options)
             made = M.detach(M.Permute(made, tuple(map(order.index, range(input.ndim)))))
         else:

@@ -44,7 +44,7 @@ def deep_copy(input: Tensor, memo: dict[int, Any]) -> Tensor:
         raise RuntimeError("only a tensor without a history can be deep-copied; call detach() first")
     copied = memo[id(input)] = _wrap(type(input), clone(M.detach(input)), input.requires_grad)
     copied._grad = copy.deepcopy(input._grad, memo)
-    vars(copied).update(copy.deepcopy(vars(input), memo))
+    vars(copied).update(copy.deepcopy(_attributes(input), memo))
     return copied
 
 
@@ -80,13 +80,13 @@ def pickled(input: Tensor, protocol: Any) -> tuple[Any, ...]:
     """Tell pickle how to rebuild the tensor. Its history, gradient and hooks stay behind."""
     bits = np.array(M.download(input), order="C").view(f"u{input.dtype.itemsize}")
     arguments = (type(input), bits, input.dtype.name, str(input.device), input.requires_grad)
-    return _unpickled, arguments, vars(input) or None
+    return _unpickled, arguments, _attributes(input) or None
 
 
 def shallow_copy(input: Tensor) -> Tensor:
     """`copy.copy(tensor)`: the same memory."""
     copied = _wrap(type(input), input, input.requires_grad)
-    vars(copied).update(vars(input))
+    vars(copied).update(_attributes(input))
     return copied
 
 
@@ -98,6 +98,11 @@ def tolist(input: Tensor) -> Any:
 def wrap_array(input: Tensor, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Tensor:
     """Turn what a NumPy function such as `np.exp` computed from a tensor back into a tensor."""
     return tensor(array, device=input.device)
+
+
+def _attributes(input: Tensor) -> dict[str, Any]:
+    """What users have set on a tensor, as opposed to its memory and its place in autograd."""
+    return {name: value for name, value in vars(input).items() if name != "blob" and not hasattr(M.Operand, name)}
 
 
 def _unpickled(kind: type[Tensor], bits: np.ndarray, dtype: str, device: str, requires_grad: bool) -> Tensor:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from framework import math as M
+from framework.math.writes import store_result
 from framework.tensors.arguments import Value
 from framework.tensors.conversion import clone, moved
 
@@ -34,11 +35,7 @@ def zero_(input: Tensor) -> Tensor:
 
 def store(out: Tensor, result: Tensor) -> Tensor:
     """Write a result where `out=` or an in-place method wants it."""
-    if out.shape != result.shape:
-        raise RuntimeError(f"cannot write a result of shape {tuple(result.shape)} to one of shape {tuple(out.shape)}")
-    if result.dtype.category > out.dtype.category:
-        raise RuntimeError(f"cannot write a {result.dtype.name} result to a tensor of {out.dtype.name}; cast it first")
-    M.assign(out, result)
+    store_result(out, result, "the function")
     return out
 
 
@@ -75,6 +72,7 @@ def reshaping(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
         else:
             result = view(input, *args, **kwargs)
             input.blob, input._node, input._index = result.blob, M.history_of(result), result._index
+        input.blob.storage.version += 1  # a backward pass that saved it must not read it under the new shape
         return input
 
     method.__doc__ = f"`{view.__name__}` in place."

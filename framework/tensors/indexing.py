@@ -15,11 +15,12 @@ import numpy as np
 
 from framework import dtypes
 from framework import math as M
-from framework.tensors.arguments import with_size
+from framework.math.pointwise import broadcast_shapes
+from framework.math.views import replaced
 from framework.tensors.conversion import cast, moved
 from framework.tensors.creation import tensor
 from framework.tensors.selection import argwhere, checked_index, masked_fill
-from framework.tensors.views import broadcast_shapes, flatten
+from framework.tensors.views import flatten
 
 if TYPE_CHECKING:
     from framework.tensors.tensor import Tensor
@@ -115,11 +116,10 @@ def _apply_tensors(view: Tensor, tensors: dict[int, Tensor]) -> _Picked:
             indices[first] = checked_index(item, view, first, from_end=True)
     axes, sizes = list(indices), view.blob.layout.shape
     start, index = axes[0], indices[axes[0]]
-    if len(axes) > 1:
-        try:
-            broadcast_shapes(*(each.shape for each in indices.values()))
-        except RuntimeError as error:
-            raise IndexError(f"the index tensors' {error}") from None
+    try:
+        broadcast_shapes("an index", *(each.blob.layout.shape for each in indices.values()))
+    except RuntimeError as error:
+        raise IndexError(error) from None
     for axis in axes[1:]:
         index = index * sizes[axis] + indices[axis]
     if axes[-1] - start >= len(axes):  # index tensors that are not neighbours put their result first
@@ -155,10 +155,14 @@ def _write(input: Tensor, index: Any, value: Any, mode: str) -> None:
             return M.assign(view, masked_fill(view, mask, value if is_number else _fitted(value, view, 0)))
     picked = _apply_tensors(view, tensors)
     axis, count = picked.axis, picked.index.numel()
-    shape = with_size(picked.merged, axis, *picked.index.shape)
-    source = M.reshape(M.Expand(_fitted(value, view, len(shape)), shape), with_size(picked.merged, axis, count))
-    places = M.reshape(picked.index, with_size((1,) * len(picked.merged), axis, count))
-    result = M.Scatter(_merged(picked), places, source, axis, mode)
+    shape = replaced(picked.merged, axis, *picked.index.shape)
+    source = M.reshape(M.Expand(_fitted(value, view, len(shape)), shape), replaced(picked.merged, axis, count))
+    places = M.reshape(picked.index, replaced((1,) * len(picked.merged), axis, count))
+    target, state = _merged(picked), M.state()
+    watched = state.listeners or (state.grad_enabled and (target.requires_grad or source.requires_grad))
+    if target.blob.storage is view.blob.storage and not watched:
+        return M.ScatterInto(target, places, source, axis, mode)  # costs what is written, not what is there
+    result = M.Scatter(target, places, source, axis, mode)
     return M.assign(picked.view, M.reshape(result, picked.view.blob.layout.shape))
 
 

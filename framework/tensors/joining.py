@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from framework import dtypes
 from framework import math as M
-from framework.tensors.arguments import Ints, axes_of, axis_of, ints, new_shape, numpy_names, with_size
+from framework.math.views import flip as reversed_view
+from framework.math.views import replaced
+from framework.tensors.arguments import Ints, axes_of, axis_of, ints, new_shape, numpy_names
 from framework.tensors.conversion import cast
 from framework.tensors.sorting import searchsorted
 from framework.tensors.views import diagonal, expand, flatten, narrow, unsqueeze
@@ -72,7 +74,7 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     """Lay the last dim along the diagonal of two new ones."""
     widths = ((0, 0),) * (input.ndim - 1) + ((max(offset, 0), max(-offset, 0)),)
     row = unsqueeze(M.Pad(input, 0, widths), -2)
-    square = expand(row, with_size(row.shape, row.ndim - 2, row.shape[-1]))
+    square = expand(row, replaced(row.shape, row.ndim - 2, row.shape[-1]))
     return M.Where(_above_diagonal("diag_embed", square) == offset, square, False).movedim((-2, -1), (dim1, dim2))
 
 
@@ -95,7 +97,7 @@ def flip(input: Tensor, *axes: Ints, dims: Ints | None = None) -> Tensor:
     """A copy with the given dims reversed."""
     listed = ints(axes, dims)
     for axis in axes_of(listed, input.ndim) if listed and input.numel() else ():
-        input = M.Slice(input, axis, input.shape[axis] - 1, input.shape[axis], -1)
+        input = reversed_view(input, axis)
     return M.Transform(input)
 
 
@@ -130,8 +132,8 @@ def repeat_interleave(
         (count,) = new_shape((repeats,))
         if output_size not in (None, count * length):
             raise RuntimeError(f"repeat_interleave makes {count * length} slices, but output_size is {output_size}")
-        copies = M.Transform(M.Expand(unsqueeze(input, axis + 1), with_size(shape, axis, length, count)))
-        return M.Reshape(copies, with_size(shape, axis, length * count))
+        copies = M.Transform(M.Expand(unsqueeze(input, axis + 1), replaced(shape, axis, length, count)))
+        return M.Reshape(copies, replaced(shape, axis, length * count))
     if repeats.dtype.kind != "i":
         raise RuntimeError(f"repeat_interleave takes integer counts, got {repeats.dtype.name}")
     counts = cast(expand(repeats, length), dtypes.int64)  # type: ignore[arg-type]

@@ -13,7 +13,7 @@ from framework.math.blends import AddProduct, AddQuotient, AddScaled, LogAddExp
 from framework.tensors.arguments import Number, Value, choose
 from framework.tensors.conversion import cast
 from framework.tensors.creation import ones_like, zeros_like
-from framework.tensors.in_place import store, updating
+from framework.tensors.in_place import overwriting, store, updating
 from framework.tensors.type_info import finfo
 
 if TYPE_CHECKING:
@@ -106,11 +106,6 @@ def _lerp(input: Tensor, end: Tensor, weight: Value) -> tuple[Any, ...]:
     return M.Lerp, end, weight
 
 
-def _pow(input: Value, exponent: Value) -> tuple[Any, ...]:
-    """input ** exponent."""
-    return M.Pow, exponent
-
-
 def _sub(input: Value, other: Value, *, alpha: Number = 1) -> tuple[Any, ...]:
     """input - alpha * other."""
     return (M.Sub, other) if type(alpha) is int and alpha == 1 else (AddScaled, other, -alpha)
@@ -165,6 +160,12 @@ def nan_to_num(
     return M.Where(isnan(input), nan or 0.0, result)
 
 
+def pow(input: Value, exponent: Value, *, out: Tensor | None = None) -> Tensor:
+    """input ** exponent."""
+    result: Any = input**exponent
+    return result if out is None else store(out, result)
+
+
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Round to a number of decimal places; halves go to the even neighbour."""
     return M.RoundE(input * 10.0**decimals) / 10.0**decimals if decimals else M.RoundE(input)
@@ -183,7 +184,7 @@ clamp_max, clamp_max_ = _pair(_clamp_max)
 clamp_min, clamp_min_ = _pair(_clamp_min)
 div, div_ = _pair(_div)
 lerp, lerp_ = _pair(_lerp)
-pow, pow_ = _pair(_pow)
+pow_ = overwriting(pow)
 sub, sub_ = _pair(_sub)
 
 abs, abs_ = _unary(M.Abs), updating(M.Abs)

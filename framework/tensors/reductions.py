@@ -10,6 +10,7 @@ from framework import dtypes
 from framework import math as M
 from framework.dtypes import DType
 from framework.math.statistics import CountNonzero, LogSumExp, Mean, Variance, VectorNorm
+from framework.math.views import squeeze
 from framework.tensors.arguments import Ints, axes_of, axis_of, numpy_names
 from framework.tensors.conversion import cast
 from framework.tensors.pointwise import maximum, minimum
@@ -31,19 +32,13 @@ class Selected(NamedTuple):
     indices: Tensor
 
 
-def without(result: Tensor, axes: tuple[int, ...]) -> Tensor:
-    """Drop axes that a reduction has kept with size 1."""
-    shape = result.blob.layout.shape
-    return M.Reshape(result, tuple([size for axis, size in enumerate(shape) if axis not in axes]))
-
-
-def _reduce(function: Callable[..., Any], input: Tensor, dim: Ints | None, keepdim: bool, **attributes: Any) -> Tensor:
+def _reduce(function: Callable[..., Any], input: Tensor, dim: Ints | None, keepdim: bool, *attributes: Any) -> Tensor:
     rank = len(input.blob.layout.shape)
     if dim is None and not keepdim:
-        return M.Reshape(function(input, axes=tuple(range(rank)), **attributes), ())
+        return M.Reshape(function(input, tuple(range(rank)), *attributes), ())
     axes = axes_of(dim, rank)
-    result = function(input, axes=axes, **attributes)
-    return result if keepdim else without(result, axes)
+    result = function(input, axes, *attributes)
+    return result if keepdim else squeeze(result, *axes)
 
 
 def _accumulated(input: Tensor, dtype: DType | None) -> Tensor:
@@ -64,7 +59,7 @@ def _position(function: Callable[..., Any], input: Tensor, dim: int | None, keep
     if dim is None:
         return M.Reshape(function(flatten(input), 0), (1,) * input.ndim if keepdim else ())
     found = along(function, input, dim)
-    return found if keepdim else without(found, (axis_of(dim, input.ndim),))
+    return found if keepdim else squeeze(found, axis_of(dim, input.ndim))
 
 
 def pick(input: Tensor, indices: Tensor, dim: int, keepdim: bool) -> Selected:
@@ -73,7 +68,7 @@ def pick(input: Tensor, indices: Tensor, dim: int, keepdim: bool) -> Selected:
         return Selected(input.clone(), indices)
     axis = axis_of(dim, input.ndim)
     values = M.Gather(input, indices, axis)
-    return Selected(values, indices) if keepdim else Selected(without(values, (axis,)), without(indices, (axis,)))
+    return Selected(values, indices) if keepdim else Selected(squeeze(values, axis), squeeze(indices, axis))
 
 
 def _extreme(
@@ -110,7 +105,7 @@ def _spread(name: str, root: bool) -> Callable[..., Tensor]:
             correction = 1 if unbiased is None else int(unbiased)
         elif unbiased is not None:
             raise TypeError(f"{name} takes unbiased or correction, not both")
-        return _reduce(Variance, _floating(name, input), dim, keepdim, correction=correction, root=root)
+        return _reduce(Variance, _floating(name, input), dim, keepdim, correction, root)
 
     return function
 
@@ -246,7 +241,7 @@ def vector_norm(
     """The norm of order `ord`: 0 counts, and the infinities give the largest and the smallest magnitude."""
     if math.isnan(order := float(ord)):
         raise ValueError("the order of a norm must be a number or an infinity, got NaN")
-    return _reduce(VectorNorm, _floating("a norm", x, dtype), dim, keepdim, order=order)
+    return _reduce(VectorNorm, _floating("a norm", x, dtype), dim, keepdim, order)
 
 
 max = _extreme(M.Max, M.ArgMax, maximum)

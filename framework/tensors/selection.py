@@ -9,7 +9,8 @@ import numpy as np
 
 from framework import dtypes
 from framework import math as M
-from framework.tensors.arguments import Number, Value, axis_of, choose, numpy_names, with_size
+from framework.math.views import replaced
+from framework.tensors.arguments import Number, Value, axis_of, choose, numpy_names
 from framework.tensors.conversion import cast, moved
 from framework.tensors.creation import tensor
 from framework.tensors.type_info import iinfo
@@ -80,13 +81,13 @@ def _scatter(function: str, input: Tensor, dim: int, index: Tensor, source: Any,
 def _scatter_slices(function: str, input: Tensor, dim: int, index: Tensor, source: Any, mode: str) -> Tensor:
     """Scatter whole slices: `index` is a vector with one place along `dim` for each slice of `source`."""
     axis = axis_of(dim, input.ndim)
-    shape = with_size(input.blob.layout.shape, axis, index.numel())
+    shape = replaced(input.blob.layout.shape, axis, index.numel())
     if index.ndim > 1 or (getattr(source, "ndim", 0) and source.shape != shape):
         raise RuntimeError(
             f"{function} needs a vector of indices and a source of shape {shape}, "
             f"got shapes {tuple(index.shape)} and {tuple(getattr(source, 'shape', ()))}"
         )
-    spread = M.Expand(M.reshape(index, with_size((1,) * input.ndim, axis, index.numel())), shape)
+    spread = M.Expand(M.reshape(index, replaced((1,) * input.ndim, axis, index.numel())), shape)
     return _scatter(function, input, axis, spread, source, mode)
 
 

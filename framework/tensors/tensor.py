@@ -10,7 +10,6 @@ from typing import Any, Self, overload
 from framework import dtypes
 from framework import math as M
 from framework.autograd import derivatives, hooks
-from framework.devices import Blob
 from framework.tensors import (
     conversion,
     creation,
@@ -42,11 +41,8 @@ class Tensor(M.Operand):
     __array_priority__ = 1000  # so that `array * tensor` and `np.float32(2) * tensor` come to us
 
     def __init__(self, *sizes_or_data: Any, device: DeviceLike = None) -> None:
-        if len(sizes_or_data) == 1 and type(sizes_or_data[0]) is Blob:
-            blob = sizes_or_data[0]
-        else:
-            blob = creation.from_sizes_or_data(*sizes_or_data, dtype=dtypes.get_default_dtype(), device=device).blob
-        M.Operand.__init__(self, blob)
+        made = creation.from_sizes_or_data(*sizes_or_data, dtype=dtypes.get_default_dtype(), device=device)
+        super().__init__(made.blob)
 
     # Shape and place
 
@@ -171,7 +167,7 @@ class Tensor(M.Operand):
     @property
     def data(self) -> Tensor:
         """The same memory, outside autograd. Assigning to it swaps the memory and keeps the tensor's identity."""
-        return M.detach(self)
+        return M.detach(self, counted=False)
 
     @data.setter
     def data(self, source: Tensor) -> None:
@@ -184,9 +180,7 @@ class Tensor(M.Operand):
 
     def detach_(self) -> Self:
         """Forget this tensor's history."""
-        if self._base is not None and self.requires_grad:
-            raise RuntimeError("a view cannot be detached in place; use detach()")
-        self._node, self._index, self._requires_grad, self._hooks = None, 0, False, None
+        self._node, self._index, self._requires_grad, self._base = None, 0, False, None
         return self
 
     def backward(
@@ -259,7 +253,7 @@ class Tensor(M.Operand):
     __imod__ = remainder_ = updating(M.Remainder)
     __imul__ = mul_ = updating(M.EltwiseMult)
     __ior__ = bitwise_or_ = updating(M.BitwiseOr)
-    __ipow__ = updating(M.Pow)
+    __ipow__ = pointwise.pow_
     __irshift__ = updating(M.ShiftRight)
     __isub__ = updating(M.Sub)
     __itruediv__ = updating(M.Div)

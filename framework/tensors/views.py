@@ -8,10 +8,10 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from framework import math as M
-from framework.tensors.arguments import Ints, axes_of, axis_of, ints, new_shape, numpy_names, with_size
+from framework.math.pointwise import broadcast_shapes as common_shape
+from framework.math.views import replaced
+from framework.tensors.arguments import Ints, axes_of, axis_of, ints, new_shape, numpy_names
 from framework.tensors.size import Size
 
 if TYPE_CHECKING:
@@ -26,14 +26,12 @@ __all__ = [
 
 def _resolved(shape: tuple[int, ...], count: int) -> tuple[int, ...]:
     """Replace the -1 in a shape by the size that makes it hold `count` elements."""
-    product = math.prod(shape)
-    if -1 in shape and product < 0 and count % product == 0:
-        resolved, product = with_size(shape, shape.index(-1), count // -product), count
-    else:
-        resolved = shape
-    if product != count or (resolved and min(resolved) < 0):
-        raise RuntimeError(f"shape {shape} is invalid for {count} elements: the sizes must multiply to that number")
-    return resolved
+    if -1 not in shape:
+        return shape
+    known = -math.prod(shape)
+    if known <= 0 or count % known:
+        raise RuntimeError(f"shape {shape} is invalid for {count} elements: no one size can stand for the -1")
+    return replaced(shape, shape.index(-1), count // known)
 
 
 def along(function: Callable[..., Any], input: Tensor, dim: int, *attributes: Any) -> Tensor:
@@ -53,10 +51,7 @@ def as_strided(input: Tensor, size: Ints, stride: Ints, storage_offset: int | No
 
 def broadcast_shapes(*shapes: Sequence[int]) -> Size:
     """The shape that tensors of these shapes broadcast to."""
-    try:
-        return Size(np.broadcast_shapes(*shapes))
-    except ValueError:
-        raise RuntimeError(f"shapes {[tuple(shape) for shape in shapes]} do not broadcast together") from None
+    return Size(common_shape("broadcast_shapes", (), *shapes))
 
 
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
@@ -122,7 +117,7 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     if any(vector.ndim > 1 for vector in vectors):
         raise RuntimeError(f"meshgrid takes vectors, got shapes {[tuple(vector.shape) for vector in vectors]}")
     ones = (1,) * len(vectors)
-    grids = broadcast_tensors(*(view(x, with_size(ones, axis, x.numel())) for axis, x in enumerate(vectors)))
+    grids = broadcast_tensors(*(view(x, replaced(ones, axis, x.numel())) for axis, x in enumerate(vectors)))
     return tuple(transpose(grid, 0, 1) for grid in grids) if indexing == "xy" and len(grids) > 1 else grids
 
 
@@ -161,7 +156,8 @@ def ravel(input: Tensor) -> Tensor:
 
 def reshape(input: Tensor, *sizes: Ints, shape: Ints | None = None) -> Tensor:
     """The same elements under another shape: a view where strides allow it, and otherwise a copy."""
-    return M.reshape(input, _resolved(ints(sizes, shape), input.blob.layout.numel))
+    layout = input.blob.layout
+    return (M.Reshape if layout.is_contiguous else M.reshape)(input, _resolved(ints(sizes, shape), layout.numel))
 
 
 def reshape_as(input: Tensor, other: Tensor) -> Tensor:
@@ -226,14 +222,14 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """All slices along a dim, each without that dim."""
     length, axis = input.size(dim), axis_of(dim, input.ndim)
-    shape = with_size(input.blob.layout.shape, axis)
+    shape = replaced(input.blob.layout.shape, axis)
     return tuple([M.Reshape(piece, shape) for piece in M.Split(input, axis, (1,) * length)]) if length else ()
 
 
 def unflatten(input: Tensor, dim: int, sizes: Ints) -> Tensor:
     """Spread one dim over several."""
     parts = _resolved(ints((sizes,)), input.size(dim))
-    return M.Reshape(input, with_size(input.blob.layout.shape, axis_of(dim, input.ndim), *parts))
+    return M.Reshape(input, replaced(input.blob.layout.shape, axis_of(dim, input.ndim), *parts))
 
 
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
