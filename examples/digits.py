@@ -21,7 +21,7 @@ def main() -> None:
     images = fw.tensor(digits.images / 16, dtype=fw.float32).unsqueeze(1)  # (1797, 1, 8, 8), in [0, 1]
     labels = fw.tensor(digits.target, dtype=fw.int64)  # (1797,)
     train, test = fw.randperm(len(labels)).split(1440)
-    batches = DataLoader(TensorDataset(images[train], labels[train]), batch_size=32, shuffle=True)
+    batches: DataLoader = DataLoader(TensorDataset(images[train], labels[train]), batch_size=32, shuffle=True)
 
     model = nn.Sequential(
         nn.Conv2d(1, 16, 3, padding=1),  # (batch, 16, 8, 8)

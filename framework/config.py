@@ -102,7 +102,7 @@ class _Builder:
             if "layers" in keywords and any(field.variadic == "*" for field in entry.arguments):
                 args += self.children(keywords.pop("layers"), f"{place}.layers")
             for key, value in keywords.items():
-                keywords[key] = _as_declared(self.value(value, f"{place}.{key}"), declared.get(key))
+                keywords[key] = _as_declared(self.value(value, f"{place}.{key}"), declared.get(key), entry.name)
             return entry.create(*self.leading, *args, **keywords)
 
     def children(self, specs: Any, place: str) -> list[Any]:
@@ -128,10 +128,10 @@ def _is_entry(value: Any) -> bool:
     return isinstance(value, Mapping) and isinstance(value.get("name"), str)
 
 
-def _as_declared(value: Any, field: ParamFieldInfo | None) -> Any:
+def _as_declared(value: Any, field: ParamFieldInfo | None, owner: str) -> Any:
     """Files hold no tensors or element types, so lists and names stand for them."""
     if field and isinstance(value, list) and field.takes(fw.Tensor):
-        return fw.tensor(value, dtype=dtypes.get_default_dtype())
+        return fw.tensor(ParamFieldInfo(field.name, list[float] | list[list[float]]).validate(value, owner, parse=True))
     if field and isinstance(value, str) and field.takes(dtypes.DType):
         return dtypes.BY_NAME.get(value, value)
     return value

@@ -21,7 +21,7 @@ layers = [
 
 [loss]
 name = "CrossEntropyLoss"
-weight = [1, 2, 3]
+weight = [1, 2.0, "3"]
 
 [optimizer]
 name = "Adam"
@@ -111,7 +111,7 @@ def test_nested_schedulers_share_the_optimizer():
         ('name = "StepLR"', "", "scheduler must be the name of a scheduler, or a table with its 'name'"),
         ('"CrossEntropyLoss"', '"Adam"', "loss: No loss is named 'Adam'; it is registered under the kind 'optimizer'"),
         ('[8, "3"]', "8", "'args' must be a list"),
-        ("[1, 2, 3]", '[1, "two"]', "run.toml: loss: "),
+        ("2.0", '"two"', "loss: CrossEntropyLoss: argument 'weight' must be list"),
         ("gamma = 0.5", "gamma = 0.5\ngamma = 1", "is not valid TOML.*line 23"),
     ],
 )
