@@ -12,6 +12,7 @@ from framework.devices import Device as device, get_default_device, get_num_thre
 from framework import math
 from framework.math import set_default_dtype
 from framework.tensors import Size, Tensor
+from framework.tensors.arguments import name_functions as _name_functions
 from framework.tensors.conversion import *
 from framework.tensors.creation import *
 from framework.tensors.joining import *
@@ -37,3 +38,5 @@ __version__ = "0.1.0.dev0"
 
 is_floating_point = Tensor.is_floating_point
 numel = Tensor.numel
+
+_name_functions(globals())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, TypeVar, cast
 
 from framework.devices import Device, get_default_device
@@ -53,7 +54,9 @@ def axis_of(dim: SupportsIndex, rank: int) -> int:
 
 def axes_of(dims: Ints | None, rank: int) -> tuple[int, ...]:
     """The sorted axes that `dims` names. None and the empty list name them all."""
-    listed = () if dims is None else (dims,) if type(dims) is int else ints((dims,))
+    if type(dims) is int and -rank <= dims < rank:
+        return (dims % rank,)
+    listed = () if dims is None else ints((dims,))
     axes = {axis_of(dim, rank) for dim in listed}
     if len(axes) < len(listed):
         raise RuntimeError(f"dims {listed} name an axis twice; list each once")
@@ -87,3 +90,11 @@ def numpy_names(function: F) -> F:
         return function(*args, **kwargs)
 
     return cast(F, renaming)
+
+
+def name_functions(namespace: dict[str, Any]) -> None:
+    """Name the functions that factories made after their place in a module, so that errors and pickle can find them."""
+    for name, function in namespace.items():
+        if isinstance(function, FunctionType) and ("<locals>" in function.__qualname__ or function.__name__[0] == "_"):
+            function.__name__ = function.__qualname__ = name
+            function.__module__ = namespace["__name__"]

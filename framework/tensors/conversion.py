@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -47,6 +48,15 @@ LEGACY_NAMES = {
     dtypes.float32: "FloatTensor",
     dtypes.float64: "DoubleTensor",
 }
+# The numbers that each narrow type accepts as a fill value. As in PyTorch, -1 may stand for a byte of ones.
+_RANGES = {
+    dtypes.uint8: (-255, 255),
+    dtypes.int8: (-(2**7), 2**7 - 1),
+    dtypes.int16: (-(2**15), 2**15 - 1),
+    dtypes.int32: (-(2**31), 2**31 - 1),
+    dtypes.float16: (-65504, 65504),
+}
+CPU = Device("cpu")
 
 
 def cast(input: Tensor, dtype: DType | None) -> Tensor:
@@ -57,8 +67,8 @@ def cast(input: Tensor, dtype: DType | None) -> Tensor:
 def cast_method(dtype: DType) -> Callable[..., Tensor]:
     """Make a method such as `float`."""
 
-    def method(input: Tensor) -> Tensor:
-        return input if input.blob.layout.dtype is dtype else M.CastCopy(input, dtype)
+    def method(input: Tensor, **memory_format: Any) -> Tensor:
+        return to(input, dtype, **memory_format) if memory_format else cast(input, dtype)
 
     method.__doc__ = f"This tensor as {dtype.name}."
     return method
@@ -72,6 +82,14 @@ def checked_dtype(dtype: Any) -> DType:
         if dtype is python_type:
             return meaning
     raise TypeError(f"dtype must be an element type such as fw.float32, got {dtype!r}")
+
+
+def checked_number(number: Any, dtype: DType) -> Any:
+    """A number to fill a tensor with, unless it would wrap around or become infinite in this element type."""
+    if dtype in _RANGES and not _RANGES[dtype][0] <= number <= _RANGES[dtype][1]:
+        if not dtype.is_floating_point or math.isfinite(number):
+            raise RuntimeError(f"{number} does not fit in {dtype.name}; use a smaller number or a wider type")
+    return number
 
 
 def clone(input: Tensor, *, memory_format: MemoryFormat = preserve_format) -> Tensor:
@@ -94,7 +112,7 @@ def contiguous(input: Tensor, memory_format: MemoryFormat = contiguous_format) -
 
 def cpu(input: Tensor) -> Tensor:
     """This tensor on the CPU."""
-    return moved(input, Device("cpu"))
+    return moved(input, CPU)
 
 
 def cuda(input: Tensor, device: DeviceLike = None, non_blocking: bool = False) -> Tensor:

@@ -20,6 +20,7 @@ from framework.tensors.conversion import (
     MemoryFormat,
     cast,
     checked_dtype,
+    checked_number,
     clone,
     contiguous_format,
     preserve_format,
@@ -89,7 +90,6 @@ def like(factory: Callable[..., Tensor]) -> Callable[..., Tensor]:
             made = clone(made, memory_format=memory_format)
         return made.requires_grad_() if requires_grad else made
 
-    function.__name__ = function.__qualname__ = f"{factory.__name__}_like"
     function.__doc__ = f"`{factory.__name__}` with the shape, element type, device and memory order of `input`."
     return function
 
@@ -210,7 +210,7 @@ def full(size: Ints, fill_value: Value, **options: Unpack[Options]) -> Tensor:
     def build(dtype: DType, device: Device) -> Tensor:
         if isinstance(fill_value, M.Operand):
             return empty(shape, dtype=dtype, device=device).fill_(M.detach(fill_value))
-        return M.Set(fill_value, shape, dtype, device)
+        return M.Set(checked_number(fill_value, dtype), shape, dtype, device)
 
     return make(build, dtype_of_number(fill_value), **options)
 
@@ -222,13 +222,13 @@ def is_tensor(obj: object) -> bool:
 
 def linspace(start: Value, end: Value, steps: int, **options: Unpack[Options]) -> Tensor:
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
-    points = np.linspace(float(start), float(end), *new_shape((steps,)))
+    points = np.linspace(float(start), float(end), new_shape((steps,))[0])
     return make(lambda dtype, device: tensor(points, dtype=dtype, device=device), **options)
 
 
 def logspace(start: Number, end: Number, steps: int, base: float = 10.0, **options: Unpack[Options]) -> Tensor:
     """`base` raised to `linspace(start, end, steps)`."""
-    points = np.logspace(float(start), float(end), *new_shape((steps,)), base=base)
+    points = np.logspace(float(start), float(end), new_shape((steps,))[0], base=base)
     return make(lambda dtype, device: tensor(points, dtype=dtype, device=device), **options)
 
 
@@ -261,6 +261,8 @@ def from_sizes_or_data(*args: Any, **options: Unpack[Options]) -> Tensor:
         return empty(*(args or (0,)), **options)
     if isinstance(args[0], (float, np.floating)):
         raise TypeError(f"this constructor takes sizes or a sequence, got {args[0]}; use fw.tensor({args[0]})")
+    if is_tensor(args[0]):
+        return as_tensor(args[0].view_as(args[0]), options.get("dtype"), options.get("device"))
     return tensor(args[0], **options)
 
 

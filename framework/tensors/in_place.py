@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from framework import math as M
 from framework.math.writes import store_result
 from framework.tensors.arguments import Value
-from framework.tensors.conversion import clone, moved
+from framework.tensors.conversion import checked_number, clone, moved
 
 if TYPE_CHECKING:
     from framework.tensors.tensor import Tensor
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def copy_(input: Tensor, src: Value, non_blocking: bool = False) -> Tensor:
     """Overwrite every element with those of `src`, which may have another type or device and is broadcast."""
-    M.assign(input, moved(src, input.device) if isinstance(src, M.Operand) else src)
+    M.assign(input, moved(src, input.device) if isinstance(src, M.Operand) else checked_number(src, input.dtype))
     return input
 
 
@@ -42,8 +42,8 @@ def store(out: Tensor, result: Tensor) -> Tensor:
 def updating(function: Any) -> Callable[..., Tensor]:
     """The in-place form of a math function."""
 
-    def method(input: Tensor, *operands: Value) -> Tensor:
-        M.update(function, input, *operands)
+    def method(input: Tensor, *operands: Value, other: Value | None = None) -> Tensor:
+        M.update(function, input, *(operands if other is None else (*operands, other)))
         return input
 
     return method

@@ -17,7 +17,7 @@ from framework import dtypes
 from framework import math as M
 from framework.math.pointwise import broadcast_shapes
 from framework.math.views import replaced
-from framework.tensors.conversion import cast, moved
+from framework.tensors.conversion import cast, checked_number, moved
 from framework.tensors.creation import tensor
 from framework.tensors.selection import argwhere, checked_index, masked_fill
 from framework.tensors.views import flatten
@@ -146,7 +146,7 @@ def _write(input: Tensor, index: Any, value: Any, mode: str) -> None:
     view, tensors = _apply_basic(input, index)
     is_number = isinstance(value, (int, float))
     if not tensors:
-        value = value if is_number else _fitted(value, view, view.ndim)
+        value = checked_number(value, view.dtype) if is_number else _fitted(value, view, view.ndim)
         return M.assign(view, value) if mode == "set" else M.update(M.Add, view, value)
     (first, mask), *others = tensors.items()
     if mode == "set" and not others and mask.dtype is dtypes.bool_ and math.prod(getattr(value, "shape", ())) == 1:
@@ -173,6 +173,11 @@ def get_item(input: Tensor, index: Any) -> Tensor:
         return view
     picked = _apply_tensors(view, tensors)
     return M.Take(_merged(picked), picked.index, picked.axis)
+
+
+def index_put(input: Tensor, indices: tuple[Tensor, ...], values: Tensor, accumulate: bool = False) -> Tensor:
+    """`index_put_` on a copy."""
+    return index_put_(input.clone(), indices, values, accumulate)
 
 
 def index_put_(input: Tensor, indices: tuple[Tensor, ...], values: Tensor, accumulate: bool = False) -> Tensor:

@@ -37,6 +37,7 @@ def _unary(compute: Callable[[Any], Any]) -> Callable[..., Tensor]:
     def function(input: Tensor, *, out: Tensor | None = None) -> Tensor:
         return compute(input) if out is None else store(out, compute(input))
 
+    function.__doc__ = compute.__doc__
     return function
 
 
@@ -44,6 +45,7 @@ def _binary(compute: Callable[[Any, Any], Any]) -> Callable[..., Tensor]:
     def function(input: Value, other: Value, *, out: Tensor | None = None) -> Tensor:
         return compute(input, other) if out is None else store(out, compute(input, other))
 
+    function.__doc__ = compute.__doc__
     return function
 
 

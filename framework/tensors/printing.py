@@ -67,6 +67,7 @@ def describe(input: Tensor) -> str:
     if input.dtype.is_floating_point:
         pattern = _float_pattern(_shown(values).astype(np.float64))
     width = max((len(format(x.item(), pattern)) for x in _shown(values).flat if np.isfinite(x)), default=0)
+    formatter: Any = {"all": lambda x: format(x.item(), pattern).rjust(width)}
     body = np.array2string(
         values,
         max_line_width=_options["linewidth"],
@@ -74,7 +75,7 @@ def describe(input: Tensor) -> str:
         edgeitems=_options["edgeitems"],
         separator=", ",
         prefix="tensor(",
-        formatter={"all": lambda x: format(x.item(), pattern).rjust(width)},
+        formatter=formatter,
     )
     implied = (dtypes.get_default_dtype(), dtypes.int64, dtypes.bool_)[: 3 if values.size else 1]
     notes = {

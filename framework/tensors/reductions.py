@@ -49,7 +49,7 @@ def _accumulated(input: Tensor, dtype: DType | None) -> Tensor:
 
 
 def _floating(function: str, input: Tensor, dtype: DType | None = None) -> Tensor:
-    input = cast(input, dtype)
+    input = input if dtype is None else cast(input, dtype)
     if not input.blob.layout.dtype.is_floating_point:
         raise RuntimeError(f"{function} needs floating-point elements, got {input.dtype.name}; call .float() first")
     return input

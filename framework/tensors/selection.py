@@ -11,7 +11,7 @@ from framework import dtypes
 from framework import math as M
 from framework.math.views import replaced
 from framework.tensors.arguments import Number, Value, axis_of, choose, numpy_names
-from framework.tensors.conversion import cast, moved
+from framework.tensors.conversion import cast, checked_number, moved
 from framework.tensors.creation import tensor
 from framework.tensors.type_info import iinfo
 from framework.tensors.views import broadcast_tensors, expand, flatten
@@ -56,7 +56,7 @@ def _filler(value: Any, input: Tensor) -> Any:
     """A number or a tensor in the element type of `input`, so that it does not widen the result."""
     if isinstance(value, M.Operand):
         return cast(moved(value, input.device), input.dtype)  # type: ignore[arg-type]
-    return (bool, int, float)[input.dtype.category](value)
+    return (bool, int, float)[input.dtype.category](checked_number(value, input.dtype))
 
 
 def _scatter(function: str, input: Tensor, dim: int, index: Tensor, source: Any, mode: str) -> Tensor:
@@ -82,7 +82,7 @@ def _scatter_slices(function: str, input: Tensor, dim: int, index: Tensor, sourc
     """Scatter whole slices: `index` is a vector with one place along `dim` for each slice of `source`."""
     axis = axis_of(dim, input.ndim)
     shape = replaced(input.blob.layout.shape, axis, index.numel())
-    if index.ndim > 1 or (getattr(source, "ndim", 0) and source.shape != shape):
+    if index.ndim > 1 or getattr(source, "shape", ()) not in ((), shape):
         raise RuntimeError(
             f"{function} needs a vector of indices and a source of shape {shape}, "
             f"got shapes {tuple(index.shape)} and {tuple(getattr(source, 'shape', ()))}"

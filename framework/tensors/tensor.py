@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, Self, overload
 
+import numpy as np
+
 from framework import dtypes
 from framework import math as M
 from framework.autograd import derivatives, hooks
@@ -26,7 +28,7 @@ from framework.tensors import (
     sorting,
     views,
 )
-from framework.tensors.arguments import DeviceLike, axis_of
+from framework.tensors.arguments import DeviceLike, Ints, axis_of
 from framework.tensors.in_place import overwriting, reshaping, updating
 from framework.tensors.size import Size
 
@@ -42,7 +44,7 @@ class Tensor(M.Operand):
 
     def __init__(self, *sizes_or_data: Any, device: DeviceLike = None) -> None:
         made = creation.from_sizes_or_data(*sizes_or_data, dtype=dtypes.get_default_dtype(), device=device)
-        super().__init__(made.blob)
+        vars(self).update(vars(made))
 
     # Shape and place
 
@@ -227,6 +229,9 @@ class Tensor(M.Operand):
     def __pos__(self) -> Self:
         return self
 
+    def __matmul__(self, other: Any) -> Tensor:
+        return products.matmul(self, creation.tensor(other, device=self.device) if type(other) is np.ndarray else other)
+
     def __rmatmul__(self, other: Any) -> Tensor:
         return creation.as_tensor(other, device=self.device) @ self
 
@@ -241,7 +246,6 @@ class Tensor(M.Operand):
     __format__ = printing.formatted
     __getitem__ = indexing.get_item
     __index__ = exchange.as_index
-    __matmul__ = products.matmul
     __reduce_ex__ = exchange.pickled
     __repr__ = printing.describe
     __setitem__ = indexing.set_item
@@ -320,7 +324,6 @@ class Tensor(M.Operand):
     reshape = views.reshape
     reshape_as = views.reshape_as
     select = views.select
-    split = views.split
     squeeze, squeeze_ = views.squeeze, reshaping(views.squeeze)
     swapaxes = views.swapaxes
     t, t_ = views.t, reshaping(views.t)
@@ -332,6 +335,10 @@ class Tensor(M.Operand):
     unsqueeze, unsqueeze_ = views.unsqueeze, reshaping(views.unsqueeze)
     view = views.view
     view_as = views.view_as
+
+    def split(self, split_size: Ints, dim: builtins.int = 0) -> tuple[Tensor, ...]:
+        """`fw.split`, whose size has another name in PyTorch's method."""
+        return views.split(self, split_size, dim)
 
     # Rearranging and selecting
 
@@ -362,7 +369,7 @@ class Tensor(M.Operand):
     scatter_reduce, scatter_reduce_ = selection.scatter_reduce, overwriting(selection.scatter_reduce)
     take = selection.take
     take_along_dim = selection.take_along_dim
-    index_put_ = indexing.index_put_
+    index_put, index_put_ = indexing.index_put, indexing.index_put_
 
     def where(self, condition: Tensor, other: Any) -> Tensor:
         """This tensor where the condition holds, and `other` elsewhere."""

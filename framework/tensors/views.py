@@ -170,7 +170,6 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     return input[(slice(None),) * axis_of(dim, input.ndim) + (operator.index(index),)]
 
 
-@numpy_names
 def split(tensor: Tensor, split_size_or_sections: Ints, dim: int = 0) -> tuple[Tensor, ...]:
     """Split into pieces of one size (the last may be smaller), or of the listed sizes."""
     length, sizes = tensor.size(dim), ints((split_size_or_sections,))
@@ -198,7 +197,7 @@ def t(input: Tensor) -> Tensor:
 
 def tensor_split(input: Tensor, indices_or_sections: Ints, dim: int = 0) -> tuple[Tensor, ...]:
     """Split into exactly this many pieces of nearly equal size, or at the listed indices."""
-    if isinstance(indices_or_sections, (list, tuple)) or getattr(indices_or_sections, "ndim", 0):
+    if isinstance(indices_or_sections, (list, tuple)) or getattr(indices_or_sections, "shape", ()) != ():
         before = (slice(None),) * axis_of(dim, input.ndim)
         edges = itertools.pairwise((None, *ints((indices_or_sections,)), None))
         return tuple(input[(*before, slice(start, stop))] for start, stop in edges)

@@ -73,7 +73,7 @@ WITHOUT_GRADIENT = [
     "z = fw.empty(3, 4); fw.mm(x, sq, out=z); z",
     "x.clone().gt_(0), x.clone().zero_(), n.clone().fill_(2.7)",
     "x.clone().fill_(s), n.clone().copy_(v), x.clone().copy_(n)",
-    "x * np.ones(4, np.float32), x + np.ones(4), np.exp(x)",
+    "x * np.ones(4, np.float32), x + np.ones(4), np.exp(x), x @ np.ones(4, np.float32)",
     "x == None, x != None, 7 in ties, 8 in ties, len(x), list(v), reversed(v), sum([x, y])",
     "odd.max(1), odd.min(0), odd.argmax(1), odd.median(1).values",
     "odd.nansum(0), odd[1:].nanmean(), fw.nanmean(odd[:, :2], 1)",
@@ -223,6 +223,8 @@ SELECTING = [
     "x.index_copy(0, i[:2], y[:2]), x.index_fill(1, j, 2)",
     "x.masked_fill(m, -inf), x.masked_fill(m[0], s), n.masked_fill(m, 2.5)",
     "(x * 1).masked_fill_(m, 0), v.masked_fill(m, 1)",
+    "x.masked_scatter(m, y), x.index_put((i[:2],), v), fw.Tensor(x), (x * 1).mul_(other=y), x.split(split_size=2)",
+    "x.rot90(), x.rot90(2), fw.rot90(c, -1, (1, 2))",
     "x.masked_select(m), v.masked_select(m), m.masked_fill(m, 0)",
 ]
 
@@ -269,6 +271,7 @@ fw.tensor([[1], [2, 3]]) | fw.tensor('1') | fw.tensor([x, x]) | fw.tensor([1], r
 fw.finfo(fw.int8) | x.sum(axes=0) | fw.multinomial(x, 1) | fw.multinomial(p * 0, 1) | fw.multinomial(p, 5)
 fw.bernoulli(x) | fw.normal(0, -1, (2,)) | fw.randint(3, 3, (1,)) | fw.randint(0, 300, (1,), dtype=fw.uint8)
 x.uniform_(1, 0) | x.requires_grad_().numpy() | x.requires_grad_().add_(1)
+fw.full((1,), 300, dtype=fw.uint8) | u.fill_(256) | x.half().masked_fill(m, -1e9)
 """
 REFUSED = [source.strip() for line in REFUSED.strip().splitlines() for source in line.split("|")]
 
@@ -278,6 +281,7 @@ def test_values_and_gradients(source):
     compare_source(source, ARRAYS)
 
 
+@pytest.mark.filterwarnings("ignore:__array_wrap__")  # PyTorch's own
 @pytest.mark.parametrize("source", WITHOUT_GRADIENT + CREATION)
 def test_values(source):
     compare_source(source, ARRAYS, order=0)

@@ -86,3 +86,8 @@ def test_shallow_copy_shares_memory():
 def test_tensors_are_hashed_by_identity():
     first, second = fw.zeros(2), fw.zeros(2)
     assert {first: 1, second: 2}[second] == 2
+
+
+def test_functions_can_be_pickled_with_the_modules_that_hold_them():
+    for function in (fw.tanh, fw.add, fw.max, fw.randn_like, fw.softmax, fw.clip):
+        assert pickle.loads(pickle.dumps(function)) is function
