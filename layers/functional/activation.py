@@ -1,5 +1,7 @@
 """Activation functions."""
 
+from collections.abc import Callable
+
 import framework as fw
 from framework import Tensor
 from framework import math as M
@@ -7,28 +9,21 @@ from framework.dtypes import DType
 from layers.functional.shapes import along
 
 
-def _store(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
-    return input.copy_(result) if inplace else result
-
-
-def _kept(input: Tensor, inplace: bool) -> Tensor:
-    """The input in a form that backward can still read after the result has overwritten it."""
-    return input.clone() if inplace else input
+def _apply(function: Callable[..., Tensor], input: Tensor, inplace: bool, *rest: float) -> Tensor:
+    # The clone leaves backward something to read once the result has overwritten the input.
+    return input.copy_(function(input.clone(), *rest)) if inplace else function(input, *rest)
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """Keep positive elements; map the rest to alpha * (exp(x / alpha) - 1)."""
     if alpha == 0:
         raise ValueError("celu divides by alpha, so it cannot be 0")
-    positive = input > 0
-    return _store(input, M.Where(positive, input, M.Expm1(M.Where(positive, 0, input) / alpha) * alpha), inplace)
+    return _apply(lambda x: M.Where(x > 0, x, M.Expm1(M.ClampMax(x, 0) / alpha) * alpha), input, inplace)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """Keep positive elements; map the rest to alpha * (exp(x) - 1)."""
-    positive = input > 0
-    # The unused branch is fed zeros: an overflow there would turn the gradient into NaN.
-    return _store(input, M.Where(positive, input, M.Expm1(M.Where(positive, 0, input)) * alpha), inplace)
+    return _apply(M.ELU, input, inplace, alpha)
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
@@ -59,24 +54,24 @@ def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, *, dim: i
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """Rise in a straight line from 0 at -3 to 1 at 3."""
-    return _store(input, hardtanh(input + 3, 0.0, 6.0) / 6, inplace)
+    return _apply(lambda x: M.HardTanh(x + 3, 0, 6) / 6, input, inplace)
 
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """Multiply each element by its hard sigmoid."""
-    return _store(input, _kept(input, inplace) * hardsigmoid(input), inplace)
+    return _apply(lambda x: x * hardsigmoid(x), input, inplace)
 
 
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     """Clamp the elements, with no gradient at or past the bounds."""
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val ({min_val}) cannot be greater than max_val ({max_val})")
-    return _store(input, M.Where(input <= min_val, min_val, M.Where(input >= max_val, max_val, input)), inplace)
+    return _apply(M.HardTanh, input, inplace, min_val, max_val)
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """Keep positive elements and scale the rest."""
-    return _store(input, M.Where(input > 0, input, input * negative_slope), inplace)
+    return _apply(M.LeakyReLU, input, inplace, negative_slope)
 
 
 def _class_axis(input: Tensor, dim: int | None) -> int:
@@ -98,8 +93,7 @@ def logsigmoid(input: Tensor) -> Tensor:
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """Multiply each element by the tanh of its softplus."""
-    kept = _kept(input, inplace)
-    return _store(input, kept * M.Tanh(M.SoftPlus(kept)), inplace)
+    return _apply(lambda x: x * M.Tanh(M.SoftPlus(x)), input, inplace)
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
@@ -108,7 +102,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     if weight.numel() not in (1, channels):
         raise RuntimeError(f"prelu has {weight.numel()} slopes, but shape {tuple(input.shape)} has {channels} channels")
     slope = along(weight, 1, input.ndim) if input.ndim > 1 else weight.reshape(())
-    return M.Where(input > 0, input, input * slope)
+    return M.LeakyReLU(input, slope)
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -123,12 +117,12 @@ def relu_(input: Tensor) -> Tensor:
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """Clamp the elements between 0 and 6."""
-    return hardtanh(input, 0, 6, inplace)
+    return _apply(M.HardTanh, input, inplace, 0, 6)
 
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """Apply the scaled ELU under which activations keep zero mean and unit variance."""
-    return _store(input, elu(input, 1.6732632423543772) * 1.0507009873554805, inplace)
+    return _apply(lambda x: M.ELU(x, 1.6732632423543772) * 1.0507009873554805, input, inplace)
 
 
 def sigmoid(input: Tensor) -> Tensor:
@@ -138,7 +132,7 @@ def sigmoid(input: Tensor) -> Tensor:
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """Multiply each element by its sigmoid."""
-    return _store(input, M.SiLU(_kept(input, inplace)), inplace)
+    return _apply(M.SiLU, input, inplace)
 
 
 def softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:

@@ -36,7 +36,7 @@ def embedding(
         raise RuntimeError(f"embedding expects integer indices, got {input.dtype}; convert them with .long()")
     if weight.ndim != 2:
         raise RuntimeError(f"embedding expects a weight of shape (rows, features), got {tuple(weight.shape)}")
-    count = weight.shape[0]
+    count = len(weight)
     M.check_range(input, 0, count, IndexError, f"embedding index {{}} is out of range for a table of {count} rows")
     if max_norm is not None:
         with fw.no_grad():

@@ -54,7 +54,7 @@ def _convolution(rank: int) -> Callable[..., Tensor]:
             return conv(input.unsqueeze(0), weight, bias, stride, padding, dilation, groups).squeeze(0)
         _check_weight(weight, rank, name)
         stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
-        pairs = padding_pairs(padding, weight.shape[2:], stride, dilation)
+        pairs = padding_pairs(padding, tuple(weight.shape)[2:], stride, dilation)
         return M.Conv(input, weight, bias, stride, pairs, dilation, per_axis(groups, 1, "groups")[0])
 
     conv.__name__ = conv.__qualname__ = name

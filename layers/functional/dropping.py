@@ -13,7 +13,7 @@ def _drop(input: Tensor, p: float, training: bool, inplace: bool, mask_shape: tu
     if not input.dtype.is_floating_point:
         raise RuntimeError(f"dropout needs a floating-point tensor, got {input.dtype}")
     scale = 1 / (1 - p) if p < 1 else 0.0
-    factor = M.DropoutMask(state_for(None, input.device), 1.0 - p, scale, shape=mask_shape, dtype=input.dtype)
+    factor = M.DropoutMask(state_for(None, input.device), 1.0 - p, scale, mask_shape, input.dtype)
     return input.mul_(factor) if inplace else input * factor
 
 

@@ -165,7 +165,7 @@ def _check_class_weight(name: str, input: Tensor, weight: Tensor | None) -> int:
 
 def _rows(name: str, input: Tensor, target: Tensor, ignore_index: int) -> tuple[Tensor, Tensor]:
     """Check class labels against their scores, and shape the two as (N, C) and (N)."""
-    shape = input.shape
+    shape = tuple(input.shape)
     if target.dtype is not fw.int64:
         if target.dtype.kind not in "iu":
             raise RuntimeError(f"{name} expects integer class labels, got {target.dtype}; convert them with .long()")
@@ -174,11 +174,11 @@ def _rows(name: str, input: Tensor, target: Tensor, ignore_index: int) -> tuple[
         input, target = input.unsqueeze(0), target.reshape(1)
     elif len(shape) < 2 or target.shape != (shape[0], *shape[2:]):
         raise ValueError(
-            f"{name} expects scores (N, C, ...) and labels (N, ...), got {tuple(shape)} and {tuple(target.shape)}"
+            f"{name} expects scores (N, C, ...) and labels (N, ...), got {shape} and {tuple(target.shape)}"
         )
     elif len(shape) > 2:
         input, target = input.movedim(1, -1).flatten(0, -2), target.flatten()
-    classes = input.shape[1]
+    classes = shape[min(1, len(shape) - 1)]
     message = f"{name}: label {{}} is out of range for {classes} classes"
     M.check_range(target, 0, classes, IndexError, message, ignore_index)
     return input, target

@@ -10,12 +10,12 @@ from framework import math as M
 
 def _per_channel(name: str, input: Tensor, *vectors: Tensor | None) -> list[Any]:
     """Check vectors that hold a value for each channel, and shape them to broadcast over (N, C, ...)."""
-    shape = input.shape
+    shape = tuple(input.shape)
     if len(shape) < 2:
-        raise ValueError(f"{name} expects shape (N, C, ...), got {tuple(shape)}")
+        raise ValueError(f"{name} expects shape (N, C, ...), got {shape}")
     for vector in vectors:
         if vector is not None and vector.shape != shape[1:2]:
-            raise RuntimeError(f"{name} expects {vector.numel()} channels on axis 1, got shape {tuple(shape)}")
+            raise RuntimeError(f"{name} expects {vector.numel()} channels on axis 1, got shape {shape}")
     if len(shape) == 2:
         return list(vectors)
     column = (shape[1],) + (1,) * (len(shape) - 2)
@@ -39,11 +39,11 @@ def _normalize_channels(
     if axes is None:
         return M.NormalizeBy(input, *_per_channel(name, input, running_mean, running_var, weight, bias), eps)
     weight, bias = _per_channel(name, input, weight, bias)
-    shape, count = input.shape, 1
+    shape, count = tuple(input.shape), 1
     for axis in axes:
         count *= shape[axis]
     if count == 1:
-        raise ValueError(f"{name} needs more than 1 value per channel to train, got shape {tuple(shape)}; use eval()")
+        raise ValueError(f"{name} needs more than 1 value per channel to train, got shape {shape}; use eval()")
     if running_mean is not None and running_mean.shape != shape[1:2]:
         _per_channel(name, input, running_mean)
     out, mean, variance = M.Normalize(input, weight, bias, eps, axes)
@@ -97,9 +97,9 @@ def group_norm(
 
 
 def _trailing_axes(name: str, input: Tensor, size: Sequence[int], *scales: Tensor | None) -> tuple[int, ...]:
-    shape, size = input.shape, tuple(size)
+    shape, size = tuple(input.shape), tuple(size)
     if not size or shape[-len(size) :] != size:
-        raise RuntimeError(f"{name} expects a shape that ends in {size}, got {tuple(shape)}")
+        raise RuntimeError(f"{name} expects a shape that ends in {size}, got {shape}")
     for scale in scales:
         if scale is not None and scale.shape != size:
             raise RuntimeError(f"{name} expects a weight and bias of shape {size}, got {tuple(scale.shape)}")

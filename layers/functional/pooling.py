@@ -60,7 +60,7 @@ def _max_pooling(rank: int) -> Callable[..., Any]:
     ) -> Any:
         """Take the largest element of each window, and with `return_indices` also its place in its channel."""
         batched = is_batched(input, rank, name)
-        size = input.shape[-rank:]
+        size = tuple(input.shape)[-rank:]
         windows = _windows(size, kernel_size, stride, padding, dilation, ceil_mode)
         out, tap = M.MaxPool(input if batched else input.unsqueeze(0), *windows)
         if not return_indices:
@@ -86,7 +86,7 @@ def _average_pooling(rank: int) -> Callable[..., Tensor]:
     ) -> Tensor:
         """Take the mean of each window."""
         batched = is_batched(input, rank, name)
-        size = input.shape[-rank:]
+        size = tuple(input.shape)[-rank:]
         kernel, stride, pairs, _ = _windows(size, kernel_size, stride, padding, 1, ceil_mode)
         if divisor_override == 0:
             raise RuntimeError(f"{name}: divisor_override cannot be 0")

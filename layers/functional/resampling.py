@@ -102,6 +102,11 @@ def _output_grid(
     return counts, [1 / factor for factor in factors]
 
 
+def _points(count: int, input: Tensor) -> Tensor:
+    """Number the output's points, in the precision in which PyTorch places them."""
+    return fw.arange(count, dtype=fw.float64 if input.dtype is fw.float64 else fw.float32, device=input.device)
+
+
 def _nearest(input: Tensor, axis: int, count: int, step: float, shift: float) -> Tensor:
     shape = input.shape
     times = count // shape[axis]
@@ -109,7 +114,7 @@ def _nearest(input: Tensor, axis: int, count: int, step: float, shift: float) ->
         # Repeating is a broadcast, whose gradient is a sum and not a scatter.
         repeated = input.unsqueeze(axis + 1).expand(*shape[: axis + 1], times, *shape[axis + 1 :])
         return M.Transform(repeated).flatten(axis, axis + 1)
-    position = (fw.arange(count, dtype=fw.float32, device=input.device) + shift) * step
+    position = (_points(count, input) + shift) * step
     return M.Take(input, position.long().clamp(max=shape[axis] - 1), axis)
 
 
@@ -126,7 +131,7 @@ def _blend(input: Tensor, axis: int, count: int, step: float, align_corners: boo
     last = input.shape[axis] - 1
     if count == last + 1 and not cubic:
         return input.clone()
-    position = fw.arange(count, dtype=fw.float64 if input.dtype is fw.float64 else fw.float32, device=input.device)
+    position = _points(count, input)
     position = position * (last / max(count - 1, 1)) if align_corners else (position + 0.5) * step - 0.5
     left = position.floor()
     part = along(position - left, axis, input.ndim).to(input.dtype)

@@ -24,7 +24,8 @@ def test_values_gradients_and_state(sample):
     ours, theirs = (sample.construct(*pair) for pair in BOTH)
     assert list(ours.state_dict()) == list(theirs.state_dict())
     assert list(dict(ours.named_parameters())) == list(dict(theirs.named_parameters()))
-    assert_same(*(sample.run(*pair, "float64") for pair in BOTH), 1e-9)
+    # PyTorch keeps some constants, such as the slope of Hardsigmoid, in float32.
+    assert_same(*(sample.run(*pair, "float64") for pair in BOTH), 1e-8)
 
 
 @pytest.mark.parametrize("sample", FIRST.values(), ids=str)
@@ -41,6 +42,7 @@ def defaults(function):
 @pytest.mark.parametrize("name", sorted(FIRST.keys() - {"RNN", "GRU", "LSTM"}))  # PyTorch's take *args.
 def test_constructors_take_the_same_arguments(name):
     ours, theirs = (defaults(getattr(module, name).__init__)[1:] for _, module in BOTH)
+    theirs = [pair for pair in theirs if pair[0] not in ("min_value", "max_value")]  # Hardtanh's deprecated names
     if theirs != [("args", "_empty"), ("kwargs", "_empty")]:
         assert ours[: len(theirs)] == theirs
     assert all(default != "_empty" or name in ("args", "kwargs") for name, default in ours[len(theirs) :])

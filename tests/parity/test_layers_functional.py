@@ -96,7 +96,7 @@ def test_pooling_windows_at_the_edge(length):
 
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "area"])
 def test_resizing_picks_the_same_elements(mode):
-    for length, size in itertools.product((1, 6, 14), (1, 4, 9, 18, 46)):
+    for length, size in itertools.product((1, 6, 14), (1, 4, 9, 18, 45)):
         compare(S("interpolate", real(1, 1, length), size, mode=mode))
 
 
