@@ -17,13 +17,14 @@ MOST_ENTRIES = 50_000  # of a few kilobytes each
 
 @cache
 def _generator_digest() -> bytes:
-    """Stands for the code that writes kernels, so that an entry's name need not be made from its whole source."""
-    sources = sorted(Path(framework.kernels.__file__).parent.rglob("*.py"))
+    """Stands for the code that writes CPU kernels, so that an entry's name need not be made from its whole source."""
+    root = Path(framework.kernels.__file__).parent
+    sources = sorted({*root.glob("*.py"), *root.glob("cpu/*.py")} - {root / "c.py"})
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).digest()
 
 
 def digest(description: object) -> str:
-    """The name of the kernel that `description` decides, target and library versions included."""
+    """The name of the CPU kernel that `description` decides, target and library versions included."""
     return hashlib.sha256(_generator_digest() + repr(description).encode()).hexdigest()[:32]
 
 
