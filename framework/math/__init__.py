@@ -1,10 +1,7 @@
 """The math layer: every computation, on every device, is one of these functions."""
 
 # ruff: noqa: F401
-from framework.math.convolution import Conv, ConvTranspose, ConvWeightGradient
-from framework.math.copies import CastCopy, Concat, Empty, Iota, Pad, Set, Transform
-from framework.math.dispatch import set_default_dtype, state
-from framework.math.elementwise import (
+from framework.math.arithmetic import (
     EQ,
     GE,
     GELU,
@@ -72,6 +69,9 @@ from framework.math.elementwise import (
     Where,
     power,
 )
+from framework.math.convolution import Conv, ConvTranspose, ConvWeightGradient
+from framework.math.copies import CastCopy, Concat, Empty, Iota, Pad, Set, Transform
+from framework.math.dispatch import set_default_dtype, state
 from framework.math.history import Node, Saved, attach, history_of, hooks_of, needs_grad
 from framework.math.host import Transfer, download, expose, share, upload
 from framework.math.indexing import Gather, Scatter, ScatterInto, Take, check_range

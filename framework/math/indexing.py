@@ -10,9 +10,9 @@ from framework.dtypes import int64
 from framework.graph.builder import Domain, GraphBuilder, Ref
 from framework.graph.lower import Lowering
 from framework.kernels.expr import Expr, apply, cast, clamp, select
+from framework.math.arithmetic import Where
 from framework.math.copies import CastCopy, Iota, Transform, pad_axis, zeros
 from framework.math.dispatch import Call, local
-from framework.math.elementwise import Where
 from framework.math.operand import Operand, detach
 from framework.math.pointwise import broadcast_shapes
 from framework.math.records import ByAttribute, Primitive, composite, primitive

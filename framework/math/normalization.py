@@ -7,8 +7,8 @@ from typing import Any
 
 from framework.devices import Layout
 from framework.dtypes import arithmetic_type, int32
+from framework.math.arithmetic import Exp, Log, Rsqrt, Square, Where
 from framework.math.copies import CastCopy
-from framework.math.elementwise import Exp, Log, Rsqrt, Square, Where
 from framework.math.operand import Operand, detach
 from framework.math.pointwise import broadcast_shapes
 from framework.math.products import MatMul, check_same_type, transposed

@@ -7,9 +7,9 @@ from typing import Any
 
 from framework.dtypes import int32, uint8
 from framework.kernels.expr import identity
+from framework.math.arithmetic import Where
 from framework.math.convolution import Sizes, channels_last, windows
 from framework.math.copies import CastCopy, Iota, Widths
-from framework.math.elementwise import Where
 from framework.math.operand import Operand
 from framework.math.records import composite
 from framework.math.reductions import Max, Min, Sum

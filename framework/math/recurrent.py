@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from framework.math.arithmetic import ReLU, ReLUBackward, Sigmoid, Tanh, Where
 from framework.math.copies import Concat, zeros
-from framework.math.elementwise import ReLU, ReLUBackward, Sigmoid, Tanh, Where
 from framework.math.loops import scan
 from framework.math.operand import Operand
 from framework.math.products import Linear, check_same_type, transposed, weight_gradient

@@ -10,9 +10,9 @@ import numpy as np
 from framework.devices import Blob, Layout
 from framework.dtypes import arithmetic_type, int32, int64
 from framework.graph.builder import Domain, GraphBuilder, Ref, leading_order, same_value
+from framework.math.arithmetic import Where
 from framework.math.copies import CastCopy, Iota
 from framework.math.dispatch import Call
-from framework.math.elementwise import Where
 from framework.math.operand import FUNCTIONS, Operand, detach
 from framework.math.records import Primitive, composite, primitive, publish
 from framework.math.views import Expand, Reshape, check_axis, flip, replaced
