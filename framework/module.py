@@ -70,7 +70,7 @@ class Members(MutableMapping[str, Any]):
         return vars(self.module)[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
-        self.module._register(self.role, name, value, getattr(self.module, self.role).get(name, True))
+        self.module._register_member(self.role, name, value, getattr(self.module, self.role).get(name, True))
 
     def __delitem__(self, name: str) -> None:
         if name not in self:
@@ -92,7 +92,8 @@ class Module:
     _parameter_names: Mapping[str, bool] = MappingProxyType({})
     _buffer_names: Mapping[str, bool] = MappingProxyType({})
     _module_names: Mapping[str, bool] = MappingProxyType({})
-    _hooks: list[ModuleHook] | tuple[()] = ()
+    _call_hooks: list[ModuleHook] | tuple[()] = ()
+    _optional_state: tuple[str, ...] = ()  # members that a state dict may lack
     training = True
 
     _parameters = property(lambda self: Members(self, PARAMETER))
@@ -113,7 +114,7 @@ class Module:
             raise NotImplementedError(f"{type(self).__name__} was called, but it has no forward method; define one")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._hooks:
+        if self._call_hooks:
             return self._call_with_hooks(args, kwargs)
         return self.forward(*args, **kwargs)
 
@@ -129,7 +130,7 @@ class Module:
         if role is None:
             object.__setattr__(self, name, value)
         else:
-            self._register(role, name, value, getattr(self, role).get(name, True))
+            self._register_member(role, name, value, getattr(self, role).get(name, True))
 
     def __delattr__(self, name: str) -> None:
         role = self._role_of(name)
@@ -145,7 +146,7 @@ class Module:
     def _role_of(self, name: str) -> str | None:
         return next((role for role in ROLES if name in getattr(self, role)), None)
 
-    def _register(self, role: str, name: str, value: Any, persistent: bool = True) -> None:
+    def _register_member(self, role: str, name: str, value: Any, persistent: bool = True) -> None:
         expected = {PARAMETER: Parameter, BUFFER: Tensor, MODULE: Module}[role]
         if not isinstance(name, str):
             raise TypeError(f"the name of a member must be a string, got {name!r}")
@@ -162,31 +163,31 @@ class Module:
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Add a parameter; None reserves the name."""
-        self._register(PARAMETER, name, param)
+        self._register_member(PARAMETER, name, param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add a tensor that moves with the module but is not trained. State dicts hold it if it is persistent."""
-        self._register(BUFFER, name, tensor, persistent)
+        self._register_member(BUFFER, name, tensor, persistent)
 
     def add_module(self, name: str, module: "Module | None") -> None:
         """Add a submodule."""
-        self._register(MODULE, name, module)
+        self._register_member(MODULE, name, module)
 
     register_module = add_module
 
     def get_submodule(self, target: str) -> "Module":
         """Find the submodule at a dotted path."""
-        return self._find(target, Module) if target else self
+        return self._find_member(target, Module) if target else self
 
     def get_parameter(self, target: str) -> Parameter:
         """Find the parameter at a dotted path."""
-        return self._find(target, Parameter)
+        return self._find_member(target, Parameter)
 
     def get_buffer(self, target: str) -> Tensor:
         """Find the buffer at a dotted path."""
-        return self._find(target, Tensor)
+        return self._find_member(target, Tensor)
 
-    def _find(self, path: str, expected: type) -> Any:
+    def _find_member(self, path: str, expected: type) -> Any:
         found = self
         for name in path.split("."):
             found = getattr(found, name)
@@ -297,32 +298,32 @@ class Module:
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> ModuleHook:
         """Call `hook(module, args)` before each call. What it returns replaces the arguments."""
-        return self._add_hook("before", hook, prepend, with_kwargs)
+        return self._add_call_hook("before", hook, prepend, with_kwargs)
 
     def register_forward_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
     ) -> ModuleHook:
         """Call `hook(module, args, output)` after each call. What it returns replaces the output."""
-        return self._add_hook("always" if always_call else "after", hook, prepend, with_kwargs)
+        return self._add_call_hook("always" if always_call else "after", hook, prepend, with_kwargs)
 
     def register_full_backward_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> ModuleHook:
         """Call `hook(module, grad_output)` when backward reaches the module. What it returns replaces grad_output."""
-        return self._add_hook("before backward", hook, prepend)
+        return self._add_call_hook("before backward", hook, prepend)
 
     def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> ModuleHook:
         """Call `hook(module, grad_input, grad_output)` in backward. What it returns replaces grad_input."""
-        return self._add_hook("after backward", hook, prepend)
+        return self._add_call_hook("after backward", hook, prepend)
 
-    def _add_hook(self, event: str, function: Any, prepend: bool, with_kwargs: bool = False) -> ModuleHook:
+    def _add_call_hook(self, event: str, function: Any, prepend: bool, with_kwargs: bool = False) -> ModuleHook:
         if not callable(function):
             raise TypeError(f"a hook must be callable, got {type(function).__name__}")
-        hooks = vars(self).setdefault("_hooks", [])
+        hooks = vars(self).setdefault("_call_hooks", [])
         hook = ModuleHook(hooks, event, function, with_kwargs)
         hooks.insert(0 if prepend else len(hooks), hook)
         return hook
 
     def _hooks_for(self, *events: str) -> list[ModuleHook]:
-        return [hook for hook in self._hooks if hook.event in events]
+        return [hook for hook in self._call_hooks if hook.event in events]
 
     def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         def finish(output: Any, *events: str) -> Any:
@@ -372,7 +373,9 @@ class Module:
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict expects a dict of tensors, got {type(state_dict).__name__}")
         own = Module.state_dict(self, keep_vars=True)
-        keys = IncompatibleKeys([k for k in own if k not in state_dict], [k for k in state_dict if k not in own])
+        tree = self.named_modules(remove_duplicate=False)
+        covered = {*state_dict, *(_join(path, name) for path, module in tree for name in module._optional_state)}
+        keys = IncompatibleKeys([k for k in own if k not in covered], [k for k in state_dict if k not in own])
         pairs = {key: (tensor, state_dict[key]) for key, tensor in own.items() if key in state_dict}
         faults = [
             f"{kind} key(s) in state_dict: {', '.join(map(repr, names))}"
@@ -423,12 +426,14 @@ class Module:
                 vars(module)[name] = converted.get(buffer)
         return self
 
-    def to(self, *args: Any, **kwargs: Any) -> Self:
+    def to(self, *args: Any, memory_format: Any = None, **kwargs: Any) -> Self:
         """Move the tree to a device, or its floating-point tensors to a type. Takes the arguments of `Tensor.to`."""
         if not fw.empty(0, device="cpu").to(*args, **kwargs).is_floating_point():
             raise TypeError("Module.to accepts only floating-point types, since weights need gradients")
 
         def convert(tensor: Tensor) -> Tensor:
+            if memory_format is not None and tensor.ndim in (4, 5):
+                tensor = tensor.to(memory_format=memory_format)
             if tensor.is_floating_point():
                 return tensor.to(*args, **kwargs)
             return tensor.to(fw.empty(0, device=tensor.device).to(*args, **kwargs).device)

@@ -4,7 +4,6 @@
 from framework.module import Module, Parameter
 from layers import functional, init, utils
 from layers.activation import (
-    CELU,
     ELU,
     GELU,
     GLU,
@@ -23,14 +22,13 @@ from layers.activation import (
     SiLU,
     Softmax,
     Softplus,
-    Softsign,
     Tanh,
 )
 from layers.attention import MultiheadAttention
 from layers.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from layers.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from layers.dropout import Dropout, Dropout1d, Dropout2d, Dropout3d
-from layers.linear import Bilinear, Embedding, Identity, Linear
+from layers.linear import Embedding, Identity, Linear
 from layers.loss import (
     BCELoss,
     BCEWithLogitsLoss,
@@ -38,11 +36,9 @@ from layers.loss import (
     HuberLoss,
     KLDivLoss,
     L1Loss,
-    MarginRankingLoss,
     MSELoss,
     NLLLoss,
     SmoothL1Loss,
-    TripletMarginLoss,
 )
 from layers.normalization import (
     BatchNorm1d,

@@ -9,20 +9,7 @@ from layers import functional as F
 from layers import init
 from layers.entries import InPlace, Layer, OfType, OnDevice, fields, layer, new_parameter
 
-Alpha = Annotated[float, Arg("Minus the value that very negative elements approach.")]
 ClassAxis = Annotated[int | None, Arg("Axis over which the probabilities sum to one.")]
-
-
-@layer
-@fields
-class CELU(Layer):
-    """Keep positive elements; map the rest to alpha * (exp(x / alpha) - 1)."""
-
-    alpha: Alpha = 1.0
-    inplace: InPlace = False
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.celu(input, self.alpha, self.inplace)
 
 
 @layer
@@ -30,7 +17,7 @@ class CELU(Layer):
 class ELU(Layer):
     """Keep positive elements; map the rest to alpha * (exp(x) - 1)."""
 
-    alpha: Alpha = 1.0
+    alpha: Annotated[float, Arg("Minus the value that very negative elements approach.")] = 1.0
     inplace: InPlace = False
 
     def forward(self, input: Tensor) -> Tensor:
@@ -218,14 +205,6 @@ class Softplus(Layer):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.softplus(input, self.beta, self.threshold)
-
-
-@layer
-class Softsign(Layer):
-    """Map each element to x / (1 + |x|)."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return M.SoftSign(input)
 
 
 @layer

@@ -33,7 +33,8 @@ def layer(cls: Class) -> Class:
 @dataclass_transform(eq_default=False)
 def fields(cls: Class) -> Class:
     """Give a layer without weights a constructor that takes and keeps the fields declared at its top."""
-    return dataclasses.dataclass(eq=False, repr=False)(cls)
+    dataclasses.dataclass(eq=False, repr=False)(cls)
+    return cls
 
 
 def new_parameter(shape: tuple[int, ...], device: Any, dtype: DType | None, wanted: bool = True) -> Any:

@@ -12,8 +12,6 @@ from layers import init
 from layers.entries import Bias, Layer, OfType, OnDevice, layer, new_parameter
 from layers.functional.affine import padding_row
 
-OutFeatures = Annotated[int, Arg("Size of the output's last axis.", ge=0)]
-
 
 @layer
 class Identity(Layer):
@@ -37,7 +35,7 @@ class Linear(Layer):
     def __init__(
         self,
         in_features: Annotated[int, Arg("Size of the input's last axis.", ge=0)],
-        out_features: OutFeatures,
+        out_features: Annotated[int, Arg("Size of the output's last axis.", ge=0)],
         bias: Bias = True,
         device: OnDevice = None,
         dtype: OfType = None,
@@ -56,33 +54,6 @@ class Linear(Layer):
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
-
-
-@layer
-class Bilinear(Layer):
-    """Combine two inputs through a learned matrix for each output feature."""
-
-    def __init__(
-        self,
-        in1_features: Annotated[int, Arg("Size of the first input's last axis.", ge=1)],
-        in2_features: Annotated[int, Arg("Size of the second input's last axis.", ge=1)],
-        out_features: OutFeatures,
-        bias: Bias = True,
-        device: OnDevice = None,
-        dtype: OfType = None,
-    ) -> None:
-        super().__init__()
-        self.in1_features, self.in2_features, self.out_features = in1_features, in2_features, out_features
-        self.weight = new_parameter((out_features, in1_features, in2_features), device, dtype)
-        self.register_parameter("bias", new_parameter((out_features,), device, dtype, bias))
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        for parameter in self.parameters():
-            init.uniform_(parameter, -(self.in1_features**-0.5), self.in1_features**-0.5)
-
-    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
-        return F.bilinear(input1, input2, self.weight, self.bias)
 
 
 @layer
@@ -122,7 +93,8 @@ class Embedding(Layer):
         """Make a layer around a table. The other arguments are the constructor's, from `padding_idx` on."""
         if embeddings.ndim != 2:
             raise ValueError(f"Embedding expects a table of shape (rows, features), got {tuple(embeddings.shape)}")
-        return cls(*embeddings.shape, *args, **kwargs | {"_weight": embeddings, "_freeze": freeze})
+        kwargs.update(_weight=embeddings, _freeze=freeze)
+        return cls(*embeddings.shape, *args, **kwargs)
 
     def reset_parameters(self) -> None:
         init.normal_(self.weight)

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 from framework import Tensor
 from framework.registry import Arg, Registry
 from layers import functional as F
-from layers.entries import Class, Eps, Layer, fields
+from layers.entries import Class, Layer, fields
 from layers.functional.loss import chosen_reduction
 
 Reduction = Annotated[Literal["mean", "sum", "none"], Arg("How to combine the losses of the elements.")]
@@ -15,7 +15,6 @@ Reduce = Annotated[bool | None, Arg("Older spelling: False means reduction='none
 ClassWeight = Annotated[Tensor | None, Arg("Weight of each class.")]
 ElementWeight = Annotated[Tensor | None, Arg("Factor for the loss of each element; it broadcasts.")]
 IgnoreIndex = Annotated[int, Arg("Label whose elements count in neither the loss nor the mean's divisor.")]
-Margin = Annotated[float, Arg("Lead past which a pair costs nothing.")]
 
 
 def loss(cls: Class) -> Class:
@@ -35,11 +34,8 @@ class _Loss(Layer):
             if name in vars(self) and name not in self._parameter_names:
                 self.register_buffer(name, vars(self).pop(name))
 
-    def _measure(self, *inputs: Tensor) -> Tensor:
-        return type(self)._function(*inputs, **{name: getattr(self, name) for name in self.__match_args__})
-
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return self._measure(input, target)
+        return type(self)._function(input, target, **{name: getattr(self, name) for name in self.__match_args__})
 
 
 @loss
@@ -122,21 +118,6 @@ class L1Loss(_PlainLoss):
 
 
 @loss
-@fields
-class MarginRankingLoss(_Loss):
-    """Ask that the first input beat the second by a margin where the target is 1, and lose where it is -1."""
-
-    _function = F.margin_ranking_loss
-    margin: Margin = 0.0
-    size_average: SizeAverage = None
-    reduce: Reduce = None
-    reduction: Reduction = "mean"
-
-    def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:  # type: ignore[override]
-        return self._measure(input1, input2, target)
-
-
-@loss
 class MSELoss(_PlainLoss):
     """Measure the squared error."""
 
@@ -163,21 +144,3 @@ class SmoothL1Loss(_PlainLoss):
 
     _function = F.smooth_l1_loss
     beta: Annotated[float, Arg("Error at which the parabola turns into a line.", ge=0)] = 1.0
-
-
-@loss
-@fields
-class TripletMarginLoss(_Loss):
-    """Ask that each anchor be nearer to its positive than to its negative, by a margin."""
-
-    _function = F.triplet_margin_loss
-    margin: Margin = 1.0
-    p: Annotated[float, Arg("The p of the p-norm that measures distance.", gt=0)] = 2.0
-    eps: Eps = 1e-6
-    swap: Annotated[bool, Arg("Whether the negative's distance is to the nearer of anchor and positive.")] = False
-    size_average: SizeAverage = None
-    reduce: Reduce = None
-    reduction: Reduction = "mean"
-
-    def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:  # type: ignore[override]
-        return self._measure(anchor, positive, negative)

@@ -39,6 +39,7 @@ class _ChannelNorm(_Norm):
     """A normalization of each channel that can keep running statistics."""
 
     shapes: ClassVar[dict[int, str]]  # the ranks that it takes, with their axes
+    _optional_state = ("num_batches_tracked",)  # Many published weights are older than this buffer.
 
     def __init__(
         self,

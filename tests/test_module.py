@@ -171,3 +171,22 @@ def test_repr_shows_the_tree():
         "  )",
         ")",
     ]
+
+
+def test_weights_from_before_the_batch_count_still_load():
+    state = {f"0.{name}": fw.full((2,), 3.0) for name in ("weight", "bias", "running_mean", "running_var")}
+    model = nn.Sequential(nn.BatchNorm1d(2))
+    assert model.load_state_dict(state) == ([], []) and model[0].running_var.tolist() == [3, 3]
+
+
+def test_a_memory_format_reaches_only_the_filters():
+    model = nn.Conv2d(2, 3, 2).to("cpu", memory_format=fw.channels_last)
+    assert model.weight.is_contiguous(memory_format=fw.channels_last) and model.bias.is_contiguous()
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, fw.compile], ids=["eager", "compiled"])
+def test_a_backward_hook_replaces_the_gradients_of_the_inputs(wrap):
+    model, x = nn.LeakyReLU(0.5), fw.tensor([-1.0, 1.0], requires_grad=True)
+    model.register_full_backward_hook(lambda module, inputs, outputs: (inputs[0] + 10 * outputs[0],))
+    wrap(lambda: model(x).sum().backward())()
+    assert x.grad.tolist() == [10.5, 11]

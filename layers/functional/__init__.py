@@ -2,11 +2,9 @@
 
 # ruff: noqa: F401
 from layers.functional.activation import (
-    celu,
     elu,
     gelu,
     glu,
-    gumbel_softmax,
     hardsigmoid,
     hardswish,
     hardtanh,
@@ -23,10 +21,9 @@ from layers.functional.activation import (
     silu,
     softmax,
     softplus,
-    softsign,
     tanh,
 )
-from layers.functional.affine import bilinear, embedding, linear, one_hot
+from layers.functional.affine import embedding, linear, one_hot
 from layers.functional.attention import scaled_dot_product_attention
 from layers.functional.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from layers.functional.dropping import dropout, dropout1d, dropout2d, dropout3d
@@ -37,11 +34,9 @@ from layers.functional.loss import (
     huber_loss,
     kl_div,
     l1_loss,
-    margin_ranking_loss,
     mse_loss,
     nll_loss,
     smooth_l1_loss,
-    triplet_margin_loss,
 )
 from layers.functional.normalization import (
     batch_norm,
@@ -50,7 +45,6 @@ from layers.functional.normalization import (
     instance_norm,
     layer_norm,
     normalize,
-    pairwise_distance,
     rms_norm,
 )
 from layers.functional.pooling import (

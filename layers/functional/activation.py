@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import framework as fw
 from framework import Tensor
 from framework import math as M
 from framework.dtypes import DType
@@ -12,13 +11,6 @@ from layers.functional.shapes import along
 def _apply(function: Callable[..., Tensor], input: Tensor, inplace: bool, *rest: float) -> Tensor:
     # The clone leaves backward something to read once the result has overwritten the input.
     return input.copy_(function(input.clone(), *rest)) if inplace else function(input, *rest)
-
-
-def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
-    """Keep positive elements; map the rest to alpha * (exp(x / alpha) - 1)."""
-    if alpha == 0:
-        raise ValueError("celu divides by alpha, so it cannot be 0")
-    return _apply(lambda x: M.Where(x > 0, x, M.Expm1(M.ClampMax(x, 0) / alpha) * alpha), input, inplace)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
@@ -41,15 +33,6 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
         raise RuntimeError(f"glu halves axis {dim}, so its size must be even; got shape {tuple(input.shape)}")
     values, gates = input.chunk(2, dim)
     return values * M.Sigmoid(gates)
-
-
-def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, *, dim: int = -1) -> Tensor:
-    """Draw a differentiable sample of a categorical distribution; with `hard`, its value is one-hot."""
-    uniform = fw.rand_like(logits).clamp(min=fw.finfo(logits.dtype).tiny)
-    soft = ((logits - (-uniform.log()).log()) / tau).softmax(dim)
-    if not hard:
-        return soft
-    return fw.zeros_like(soft).scatter_(dim, soft.argmax(dim, keepdim=True), 1.0) + (soft - soft.detach())
 
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
@@ -144,11 +127,6 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     """Map each element to log(1 + exp(beta * x)) / beta, or to itself where beta * x passes the threshold."""
     scaled = input * beta
     return M.Where(scaled > threshold, input, M.SoftPlus(scaled) / beta)
-
-
-def softsign(input: Tensor) -> Tensor:
-    """Map each element to x / (1 + |x|)."""
-    return M.SoftSign(input)
 
 
 def tanh(input: Tensor) -> Tensor:

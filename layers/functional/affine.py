@@ -10,16 +10,6 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return M.Linear(input, weight, bias)
 
 
-def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Compute input1 @ weight[k] @ input2 + bias[k] for each output feature k."""
-    if input1.shape[:-1] != input2.shape[:-1] or (*input1.shape[-1:], *input2.shape[-1:]) != weight.shape[1:]:
-        raise RuntimeError(
-            f"bilinear expects inputs that differ only in their last sizes, {weight.shape[1]} and {weight.shape[2]}; "
-            f"got shapes {tuple(input1.shape)} and {tuple(input2.shape)}"
-        )
-    return M.Linear((input1.unsqueeze(-1) * input2.unsqueeze(-2)).flatten(-2), weight.flatten(1), bias)
-
-
 def embedding(
     input: Tensor,
     weight: Tensor,

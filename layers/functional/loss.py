@@ -6,7 +6,6 @@ import framework as fw
 from framework import Tensor
 from framework import math as M
 from layers.functional.activation import logsigmoid
-from layers.functional.normalization import pairwise_distance
 from layers.functional.shapes import along
 
 
@@ -248,38 +247,3 @@ def _soft_label_losses(input: Tensor, target: Tensor, weight: Tensor | None, smo
     if weight is not None:
         target = target * along(weight, axis, input.ndim)
     return -(M.LogSoftMax(input, axis) * target).sum(axis)
-
-
-def margin_ranking_loss(
-    input1: Tensor,
-    input2: Tensor,
-    target: Tensor,
-    margin: float = 0.0,
-    size_average: bool | None = None,
-    reduce: bool | None = None,
-    reduction: str = "mean",
-) -> Tensor:
-    """Ask that `input1` beat `input2` by a margin where the target is 1, and lose by it where the target is -1."""
-    if not input1.ndim == input2.ndim == target.ndim:
-        raise RuntimeError(f"margin_ranking_loss expects equal ranks: {input1.shape}, {input2.shape}, {target.shape}")
-    return _reduce(M.ClampMin(margin - target * (input1 - input2), 0), size_average, reduce, reduction)
-
-
-def triplet_margin_loss(
-    anchor: Tensor,
-    positive: Tensor,
-    negative: Tensor,
-    margin: float = 1.0,
-    p: float = 2.0,
-    eps: float = 1e-6,
-    swap: bool = False,
-    size_average: bool | None = None,
-    reduce: bool | None = None,
-    reduction: str = "mean",
-) -> Tensor:
-    """Ask that each anchor be nearer to its positive than to its negative, by a margin."""
-    far = pairwise_distance(anchor, negative, p, eps)
-    if swap:
-        far = M.Minimum(far, pairwise_distance(positive, negative, p, eps))
-    losses = M.ClampMin(pairwise_distance(anchor, positive, p, eps) - far + margin, 0)
-    return _reduce(losses, size_average, reduce, reduction)

@@ -136,8 +136,3 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     """Take the cosine of the angle between the vectors along an axis."""
     shape = (x1.detach() + x2.detach()).shape if x1.shape != x2.shape else x1.shape
     return (normalize(x1.expand(shape), 2, dim, eps) * normalize(x2.expand(shape), 2, dim, eps)).sum(dim)
-
-
-def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
-    """Take the `p`-norm of the difference between the vectors along the last axis."""
-    return fw.linalg.vector_norm(x1 - x2 + eps, p, -1, keepdim=keepdim)

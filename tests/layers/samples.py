@@ -132,10 +132,9 @@ AHEAD = np.triu(np.ones((3, 3), bool), 1)
 PADDING = np.array([[0, 0, 0, 1, 1], [0, 0, 0, 0, 0]], bool)
 SCORES, LABELS = real(5, 4, low=-3, high=3), np.array([2, 1, 0, 3, 1])
 
-_PLAIN = "CELU ELU GELU GLU Hardsigmoid Hardswish Hardtanh Identity LeakyReLU LogSigmoid Mish PReLU ReLU ReLU6 SELU"
+_PLAIN = "ELU GELU GLU Hardsigmoid Hardswish Hardtanh Identity LeakyReLU LogSigmoid Mish PReLU ReLU ReLU6 SELU"
 ACTIVATIONS = [
-    *(S(name).on(WIDE) for name in f"{_PLAIN} Sigmoid SiLU Softplus Softsign Tanh".split()),
-    S("CELU", 0.4).on(WIDE),
+    *(S(name).on(WIDE) for name in f"{_PLAIN} Sigmoid SiLU Softplus Tanh".split()),
     S("ELU", 0.4).on(WIDE),
     S("GELU", "tanh").on(WIDE),
     S("GLU", 0).on(real(4, 3)),
@@ -147,7 +146,7 @@ ACTIVATIONS = [
     *(S(name, dim).on(LINE) for name in ("Softmax", "LogSoftmax") for dim in (-1, 1)),
     *(
         S("Sequential", S("Linear", 4, 4), S(name, inplace=True)).on(WIDE)
-        for name in "ReLU CELU ELU Hardsigmoid Hardswish Hardtanh LeakyReLU Mish ReLU6 SELU SiLU".split()
+        for name in "ReLU ELU Hardsigmoid Hardswish Hardtanh LeakyReLU Mish ReLU6 SELU SiLU".split()
     ),
 ]
 
@@ -156,7 +155,6 @@ AFFINE = [
     S("Linear", 4, 3).on(WIDE),
     S("Linear", 7, 2, bias=False).on(LINE),
     S("Linear", 3, 2).on(real(3)),
-    S("Bilinear", 4, 2, 3).on(WIDE, real(3, 2)),
     S("Embedding", 5, 3).on(TOKENS),
     S("Embedding", 5, 3).on(np.array(2, np.int32)),
     S("Embedding", 5, 3, padding_idx=-1).on(TOKENS),
@@ -297,9 +295,6 @@ LOSSES = [
     S("CrossEntropyLoss", _CLASS_WEIGHT, ignore_index=1, label_smoothing=0.3).on(SCORES, LABELS),
     S("CrossEntropyLoss", reduction="none").on(real(4), np.array(2)),
     S("CrossEntropyLoss").on(real(4), chance(4)),
-    S("MarginRankingLoss", 0.3).on(real(6), real(6), Fixed(labels(2, 6) * 2 - 1)),
-    S("TripletMarginLoss").on(*_PAIR, real(3, 4)),
-    S("TripletMarginLoss", 0.5, 1.0, swap=True, reduction="none").on(*_PAIR, real(3, 4)),
 ]
 
 # These hold members and cannot be called.

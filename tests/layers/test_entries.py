@@ -76,6 +76,22 @@ def test_compiled_equals_eager(sample):
         np.testing.assert_allclose(compiled, eager, rtol=1e-4, atol=1e-5, strict=True)
 
 
+def test_no_layer_reads_a_value_on_the_host(monkeypatch):
+    """A read would split a compiled step."""
+
+    def refuse(tensor):
+        raise AssertionError(f"{sample} read a tensor")
+
+    monkeypatch.setattr(fw.math, "download", refuse)
+    monkeypatch.setattr(fw.math, "expose", refuse)
+    for sample in SAMPLES:
+        module, (args, kwargs, leaves) = sample.build(fw, nn, "float64"), sample.arguments(fw, "float64")
+        weighted_sum(fw, flatten(module(*args, **kwargs))).backward()
+        nn.utils.clip_grad_norm_([*leaves, *module.parameters()], 1.0, error_if_nonfinite=True)
+    with pytest.raises(AssertionError, match="read a tensor"):
+        fw.ones(1).item()
+
+
 @pytest.mark.parametrize("sample", FIRST.values(), ids=str)
 def test_copies_and_pickles_compute_the_same(sample):
     module = sample.build(fw, nn).eval()

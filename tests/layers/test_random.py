@@ -1,4 +1,4 @@
-"""Dropout, sampling and the initializers, against the statistics that they promise."""
+"""Dropout and the initializers, against the statistics that they promise."""
 
 import math
 
@@ -41,13 +41,6 @@ def test_attention_with_dropout_averages_to_attention_without():
         np.testing.assert_allclose(noisy.mean(0), F.scaled_dot_product_attention(q, k, v, **options)[0], atol=0.03)
 
 
-def test_hard_gumbel_samples_follow_the_probabilities():
-    chances = fw.tensor([0.1, 0.6, 0.3])
-    draws = F.gumbel_softmax(chances.log().expand(10_000, 3), tau=0.5, hard=True)
-    assert draws.unique().tolist() == [0, 1]
-    np.testing.assert_allclose(draws.mean(0), chances, atol=0.02)
-
-
 @pytest.mark.parametrize("shape", [(3, 5), (5, 3), (4, 2, 3)])
 def test_orthogonal_weights(shape):
     weight = nn.init.orthogonal_(nn.Parameter(fw.empty(shape)), gain=2).detach().flatten(1).numpy()
@@ -71,9 +64,6 @@ def test_constant_initializers():
     assert nn.init.eye_(weight).tolist() == [[1, 0, 0], [0, 1, 0]] and weight.is_leaf
 
 
-def test_pretrained_embeddings_and_flat_vectors():
+def test_pretrained_embeddings_are_frozen_and_kept_as_given():
     table = nn.Embedding.from_pretrained(fw.eye(3), padding_idx=0)
     assert not table.weight.requires_grad and table(fw.tensor(0)).tolist() == [1, 0, 0]
-    model = nn.Linear(2, 1)
-    nn.utils.vector_to_parameters(fw.arange(3.0), model.parameters())
-    assert model.bias.item() == 2 and nn.utils.parameters_to_vector(model.parameters()).tolist() == [0, 1, 2]

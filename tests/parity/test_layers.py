@@ -10,7 +10,7 @@ import framework as fw
 import layers as nn
 from tests.layers.samples import FIRST, REPEATABLE, S, flatten, real, weighted_sum
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:torch")
+pytestmark = pytest.mark.filterwarnings("ignore:enable_nested_tensor", "ignore:Full backward hook")
 BOTH = (fw, nn), (torch, torch.nn)
 
 
@@ -34,6 +34,15 @@ def test_single_precision(sample):
     assert_same(*(sample.run(*pair) for pair in BOTH))
 
 
+@pytest.mark.parametrize("sample", FIRST.values(), ids=str)
+def test_outputs_can_be_viewed_where_pytorchs_can(sample):
+    def contiguity(fw, nn):
+        args, kwargs, _ = sample.arguments(fw)
+        return [output.is_contiguous() for output in flatten(sample.build(fw, nn)(*args, **kwargs))]
+
+    assert all(ours or not theirs for ours, theirs in zip(*(contiguity(*pair) for pair in BOTH), strict=True))
+
+
 def defaults(function):
     arguments = inspect.signature(function).parameters.values()
     return [(each.name, getattr(each.default, "__name__", each.default)) for each in arguments]
@@ -52,7 +61,6 @@ def test_constructors_take_the_same_arguments(name):
     "sample",
     [
         S("Linear", 40, 500),
-        S("Bilinear", 9, 4, 500),
         S("Conv2d", 8, 500, 3, groups=2),
         S("ConvTranspose1d", 8, 500, 3, groups=2),
         S("Embedding", 50, 40, padding_idx=3),

@@ -20,9 +20,9 @@ SEQUENCES = [real(2, 3), real(4, 3), real(1, 3)]
 CALLS = [
     *(
         S(name, KINKS)
-        for name in "celu elu gelu hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish relu relu6 selu".split()
+        for name in "elu gelu hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish relu relu6 selu".split()
     ),
-    *(S(name, KINKS) for name in ("sigmoid", "silu", "softplus", "softsign", "tanh")),
+    *(S(name, KINKS) for name in ("sigmoid", "silu", "softplus", "tanh")),
     S("softmax", LINE),
     S("log_softmax", WIDE),
     S("linear", WIDE, real(2, 4)),
@@ -33,7 +33,6 @@ CALLS = [
     S("normalize", np.array([[0.0, 0.0], [3.0, 4.0]])),
     S("normalize", LINE, 1.0, (0, 2)),
     S("cosine_similarity", WIDE, real(3, 1)),
-    S("pairwise_distance", WIDE, real(4), 3.0, keepdim=True),
     S("one_hot", np.array([[0, 3], [1, 1]])),
     S("one_hot", np.array(2), 5),
     S("pad", LINE, (2, -1, 0, 3), value=-2.0),
@@ -106,7 +105,7 @@ def test_functions_take_the_same_arguments():
     for ours, theirs in [*homes, (nn.utils.rnn, torch.nn.utils.rnn)]:
         for name, function in vars(ours).items():
             peer = getattr(theirs, name, None)
-            if inspect.isfunction(function) and inspect.isfunction(peer) and name != "gumbel_softmax":
+            if inspect.isfunction(function) and inspect.isfunction(peer):
                 found, expected = (
                     [(p.name, p.default) for p in inspect.signature(each).parameters.values() if p.name not in left_out]
                     for each in (function, peer)
