@@ -89,7 +89,7 @@ def default_generator(device: Device) -> Generator:
     if device not in _defaults:
         generator = Generator(device)
         generator.state = M.upload(_start(_default_seed), device)  # not a write, which a failed step would undo
-        _defaults[device] = generator
+        _defaults[device], device.ctx.random_state = generator, generator.state  # Blob-level calls draw from it too
     return _defaults[device]
 
 

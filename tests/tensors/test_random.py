@@ -91,3 +91,7 @@ def test_a_compiled_function_draws_what_eager_code_draws():
         runs.append([[each.tolist() for each in function()] for _ in range(3)])
     assert runs[0] == runs[1]
     assert runs[0][0] != runs[0][1]
+
+
+def test_the_default_generator_is_the_state_of_its_context():
+    assert fw.manual_seed(1).state is fw.device("cpu").ctx.random_state
