@@ -144,7 +144,7 @@ def _read(path: str | os.PathLike[str], name: str, map_location: MapLocation) ->
             return reader.decode(json.loads(metadata[STRUCTURE_KEY]), 0)
     except CheckpointError as error:
         raise CheckpointError(f"Cannot load {name}: {error}") from None
-    except (safetensors.SafetensorError, KeyError, RecursionError, TypeError, ValueError) as error:
+    except (safetensors.SafetensorError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise CheckpointError(f"Cannot load {name}: it is cut off, damaged or no safetensors file ({error})") from error
 
 
@@ -191,7 +191,7 @@ class _Reader:
                 return moved.requires_grad_(requires_grad)
             target = saved_on
         try:
-            device = Device(target.get(saved_on, saved_on) if isinstance(target, Mapping) else target)
-            return M.upload(array, device).requires_grad_(requires_grad)
+            ctx = Device(target.get(saved_on, saved_on) if isinstance(target, Mapping) else target).ctx
         except RuntimeError as error:
             raise CheckpointError(f"{name!r} was saved on {saved_on}; pass map_location='cpu' ({error})") from error
+        return M.upload(array, ctx.device).requires_grad_(requires_grad)

@@ -45,7 +45,7 @@ class Adadelta(Optimizer):
     def update(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
         tensors = state["step"], state["square_avg"], state["acc_delta"]
         numbers = group["lr"], group["rho"], group["eps"], group["weight_decay"] or None
-        updates.AdadeltaUpdate(param, grad, *tensors, *numbers, maximize=group["maximize"])
+        updates.AdadeltaUpdate(param, grad, *tensors, *numbers, group["maximize"])
 
 
 @register("Adagrad")
@@ -73,7 +73,7 @@ class Adagrad(Optimizer):
 
     def update(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
         numbers = group["lr"], group["lr_decay"], group["eps"], group["weight_decay"] or None
-        updates.AdagradUpdate(param, grad, state["step"], state["sum"], *numbers, maximize=group["maximize"])
+        updates.AdagradUpdate(param, grad, state["step"], state["sum"], *numbers, group["maximize"])
 
 
 @register("Adam")
@@ -105,8 +105,7 @@ class Adam(Optimizer):
         peak = state["max_exp_avg_sq"] if group["amsgrad"] else None
         tensors = state["step"], state["exp_avg"], state["exp_avg_sq"], peak
         numbers = group["lr"], *group["betas"], group["eps"], group["weight_decay"] or None
-        decoupled = group["decoupled_weight_decay"]
-        updates.AdamUpdate(param, grad, *tensors, *numbers, decoupled=decoupled, maximize=group["maximize"])
+        updates.AdamUpdate(param, grad, *tensors, *numbers, group["decoupled_weight_decay"], group["maximize"])
 
 
 @register("Adamax")
@@ -134,7 +133,7 @@ class Adamax(Optimizer):
     def update(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
         tensors = state["step"], state["exp_avg"], state["exp_inf"]
         numbers = group["lr"], *group["betas"], group["eps"], group["weight_decay"] or None
-        updates.AdamaxUpdate(param, grad, *tensors, *numbers, maximize=group["maximize"])
+        updates.AdamaxUpdate(param, grad, *tensors, *numbers, group["maximize"])
 
 
 @register("AdamW")
@@ -188,7 +187,7 @@ class RMSprop(Optimizer):
         velocity = state["momentum_buffer"] if group["momentum"] else None
         tensors = state["step"], state["square_avg"], mean, velocity
         numbers = group["lr"], group["alpha"], group["eps"], group["momentum"], group["weight_decay"] or None
-        updates.RMSpropUpdate(param, grad, *tensors, *numbers, maximize=group["maximize"])
+        updates.RMSpropUpdate(param, grad, *tensors, *numbers, group["maximize"])
 
 
 @register("SGD")
@@ -222,4 +221,4 @@ class SGD(Optimizer):
     def update(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
         tensors = state.get("step"), state["momentum_buffer"] if group["momentum"] else None
         numbers = group["lr"], group["momentum"], group["dampening"], group["weight_decay"] or None
-        updates.SGDUpdate(param, grad, *tensors, *numbers, nesterov=group["nesterov"], maximize=group["maximize"])
+        updates.SGDUpdate(param, grad, *tensors, *numbers, group["nesterov"], group["maximize"])

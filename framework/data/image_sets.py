@@ -186,7 +186,8 @@ class CIFAR10(_Published):
             path = self._find(name, *self.checksums)
             try:
                 with path.open("rb") if path.name == name else tarfile.open(path, "r:gz") as source:
-                    file: Any = source.extractfile(f"{self.subfolder}/{name}") if path.name != name else source
+                    member = f"{self.subfolder}/{name}"
+                    file: Any = source.extractfile(member) if isinstance(source, tarfile.TarFile) else source
                     parts.append(file.read(size + 1))
             except (EOFError, KeyError, OSError, tarfile.TarError, zlib.error) as error:
                 raise ValueError(f"Cannot read {name} from {path} ({error}); fetch it again") from error
@@ -202,7 +203,7 @@ def read_image(path: Folder, size: int | tuple[int, int] | None = None) -> np.nd
     try:
         from PIL import Image, ImageOps
     except ImportError as error:
-        raise ImportError("Reading images needs Pillow: pip install pillow") from error
+        raise ImportError("Reading images needs Pillow: pip install 'fusegrad[images]'") from error
     try:
         with Image.open(path) as stored:
             image = ImageOps.exif_transpose(stored)

@@ -14,7 +14,7 @@ import signal
 import traceback
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice, repeat
 from typing import TYPE_CHECKING, Any, Self
@@ -53,6 +53,23 @@ class _Worker:
     pipe: Any
 
 
+@dataclass
+class _Parcel:
+    """What a worker is given. A forked one inherits it; any other gets it empty, and its contents through the pipe.
+
+    `Process.start` would wait for ever to hand large arguments to a child that has died, as an unguarded script's do.
+    """
+
+    contents: Any = None
+    pickled: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from multiprocessing.reduction import ForkingPickler
+
+        self.pickled = ForkingPickler.dumps(self.contents)  # now, because locks pickle only while a process starts
+        return _Parcel, ()
+
+
 class WorkerPool:
     """An iterator over the batches of one epoch at a time. Workers are asked in turn, which fixes the order."""
 
@@ -62,26 +79,22 @@ class WorkerPool:
         context = loader.multiprocessing_context
         if context is None or isinstance(context, str):
             context = multiprocessing.get_context(context)
-        self._timeout, self._prefetch, self._persistent = (
-            loader.timeout,
-            loader.prefetch_factor,
-            loader.persistent_workers,
-        )
+        self._timeout, self._prefetch = loader.timeout, loader.prefetch_factor
+        self._persistent = loader.persistent_workers
         self._workers: list[_Worker] = []
         self._asked: deque[_Worker] = deque()
         self._close = weakref.finalize(self, _stop, self._workers, multiprocessing.current_process())
+        parcel = _Parcel((fetcher, loader.worker_init_fn))
         for number in range(loader.num_workers):
             ours, theirs = context.Pipe()
-            arguments = (
-                theirs,
-                fetcher,
-                WorkerInfo(number, loader.num_workers, 0, fetcher.dataset),
-                loader.worker_init_fn,
-            )
+            arguments = theirs, parcel, WorkerInfo(number, loader.num_workers, 0, None)
             process = context.Process(target=_serve, args=arguments, name=f"DataLoader worker {number}", daemon=True)
             with theirs:
                 process.start()
             self._workers.append(_Worker(process, ours))
+            if parcel.pickled:
+                with contextlib.suppress(ConnectionError):
+                    ours.send_bytes(parcel.pickled)
 
     @property
     def is_open(self) -> bool:
@@ -153,14 +166,15 @@ def _stop(workers: list[_Worker], owner: Any) -> None:
             worker.pipe.close()
 
 
-def _serve(pipe: Any, fetcher: Fetcher, info: WorkerInfo, init: Callable[[int], Any] | None) -> None:
+def _serve(pipe: Any, parcel: _Parcel, info: WorkerInfo) -> None:
     """The life of a worker."""
     import multiprocessing
     from concurrent.futures import ThreadPoolExecutor
     from multiprocessing.connection import wait
 
     global _worker_info
-    _worker_info = info
+    fetcher, init = parcel.contents or pipe.recv()
+    _worker_info, info.dataset = info, fetcher.dataset
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is the main process's to handle
     fw.set_num_threads(1)
     sender = ThreadPoolExecutor(1)  # so that a full pipe does not hold up the next batch

@@ -3,22 +3,24 @@
 Rates are number operands, so that a schedule builds nothing new. State or decay that a rule does without is None.
 """
 
-from framework.dtypes import float64
-from framework.math import Abs, CastCopy, Maximum, Operand, Sqrt, Where, assign
+from framework.dtypes import arithmetic_type
+from framework.math import Abs, CastCopy, Maximum, Minimum, Operand, Sqrt, assign
 from framework.math.records import composite
 
 
 def _slope(param: Operand, grad: Operand, decay: Operand | None, maximize: bool) -> Operand:
     """The gradient of what is minimized, with its L2 penalty."""
+    if grad.dtype is not arithmetic_type(grad.dtype):
+        grad = CastCopy(grad, arithmetic_type(grad.dtype))  # in 16 bits, eps would round to zero
     slope = -grad if maximize else grad
     return slope if decay is None else slope + decay * param
 
 
 def _count(step: Operand) -> Operand:
-    """Advance a step count and return it in float64: in float32, 1 - 0.999**count keeps only four digits."""
+    """Advance a step count and return it as the widest float: float32 keeps only four digits of 1 - 0.999**count."""
     count = step + 1
     assign(step, count)
-    return CastCopy(count, float64)
+    return CastCopy(count, step.device.ctx.traits.widest_float)
 
 
 def _average(mean: Operand, value: Operand, keep: Operand) -> Operand:
@@ -173,7 +175,7 @@ def SGDUpdate(
     move = slope = _slope(param, grad, decay, maximize)
     if velocity is not None:
         if step is not None:
-            dampening = Where(_count(step) > 1, dampening, 0.0)
+            dampening = dampening * Minimum(_count(step) - 1, 1)
         move = momentum * velocity + (1 - dampening) * slope
         assign(velocity, move)
         if nesterov:

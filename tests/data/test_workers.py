@@ -130,6 +130,16 @@ def test_dropping_an_iterator_ends_its_workers():
         os.kill(process, 0)
 
 
+def test_a_spawned_worker_that_cannot_start_is_reported_however_large_the_data(tmp_path):
+    script = tmp_path / "unguarded.py"
+    script.write_text(
+        "import numpy, framework\n"
+        "list(framework.data.DataLoader(numpy.ones(2**20), num_workers=1, multiprocessing_context='spawn'))"
+    )
+    result = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
+    assert "worker 0 died (exit code 1)" in result.stderr
+
+
 def test_workers_end_when_the_main_process_is_killed():
     script = (
         "import os, signal, numpy, framework\n"

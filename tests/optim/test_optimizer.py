@@ -38,6 +38,7 @@ def test_compiled_steps_equal_eager_ones_while_the_rate_moves(name, number):
             optimizer.param_groups[0]["lr"] *= 0.8
         runs.append(np.concatenate([losses, *(np.ravel(value) for value in values(params))]))
     np.testing.assert_allclose(*runs, rtol=1e-4, atol=1e-6)
+    assert name == "LBFGS" or step.programs.builds == 1
 
 
 @pytest.mark.parametrize(("name", "number"), listed(OPTIMIZERS))
@@ -95,6 +96,13 @@ def test_groups_take_their_own_options_and_names():
     assert values([first, second]) == [[0.5, 0.5], [0.75, 0.75]]
     assert optimizer.param_groups[0]["param_names"] == ["first"]
     assert "lr: 0.25" in repr(optimizer) and not optimizer.state
+
+
+def test_a_zero_gradient_leaves_a_half_precision_weight_alone():
+    param = fw.ones(2, dtype=fw.float16, requires_grad=True)
+    param.grad = fw.tensor([0, 1], dtype=fw.float16)
+    optim.Adam([param], lr=0.5).step()
+    assert param.tolist() == [1, 0.5]
 
 
 def test_a_tensor_rate_is_read_at_each_step():
