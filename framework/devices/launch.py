@@ -13,6 +13,8 @@ from framework.kernels.algorithm import Algorithm
 # Slots. A run's own Blobs follow from FIRST_BLOB on. Numbers and constants take 8 bytes each, whatever their type.
 NUMBERS, CONSTANTS, ARENA, FIRST_BLOB = range(4)
 
+PASSED = -(2**63)  # the summary of a check that found nothing
+
 
 class Pointer(NamedTuple):
     """`offset` bytes past the start of a slot. In a sliced phase it also moves with the slice, or with the thread."""
@@ -36,11 +38,15 @@ class Phase(NamedTuple):
 
 
 class HostStep(NamedTuple):
-    """Python between launches. `function` gets a Blob for each window."""
+    """Python between launches. `function` gets a Blob for each window.
+
+    One that `guards` has summaries of checks for windows: it does nothing if all are PASSED, and raises otherwise.
+    """
 
     name: str
     function: Callable[..., None]
     windows: list[tuple[Pointer, Layout]]
+    guards: bool = False
 
     def blobs(self, arena: Storage | None, given: Sequence[Blob]) -> list[Blob]:
         """The windows, in a run on this arena and these Blobs."""

@@ -188,7 +188,7 @@ class Lowering(GraphBuilder):
     # ---- checks ----
 
     def check(self, summary: Ref, judge: Callable[[Blob], None]) -> None:
-        """Have `judge`, which raises on a fault, see `summary` before any more state is written."""
+        """Have `judge` see `summary`, one int64, and raise unless that is PASSED. No more state is written if so."""
         self._checks.append((self.arrange(summary), judge, self.origin))
 
     def _run_checks(self) -> None:

@@ -48,7 +48,7 @@ class Program:
                 for (buffer, start, strides), shape in task.windows
                 if buffer is not None
             ]
-            yield HostStep(task.name, task.function, windows)
+            yield HostStep(task.name, task.function, windows, task.guards)
         else:
             for each in range(task.turns):
                 for inner in task.body:

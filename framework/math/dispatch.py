@@ -180,10 +180,24 @@ class Function:
         try:
             call = self.calls[tuple(key)]
         except (KeyError, TypeError):
+            if (moved := self._with_scalars_moved(args, key)) is not None:
+                return self.dispatch(moved)
             call = self.prepare(key)
         if tracked and self.differentiable and local.state.grad_enabled:
             return self.track(call, args, values)
         return self.perform(call, args, values)
+
+    def _with_scalars_moved(self, args: tuple[Any, ...], key: list[Any]) -> tuple[Any, ...] | None:
+        """0-d cpu tensors join the other operands on their device, unless they are written. None if none does."""
+        layouts = {at: found for at, found in enumerate(key) if type(found) is Layout}
+        scalars = [at for at, found in layouts.items() if not found.shape and found.ctx.device.type == "cpu"]
+        ctx = next((found.ctx for found in layouts.values() if found.ctx.device.type != "cpu"), None)
+        if ctx is None or not scalars:
+            return None
+        moved_key = [Layout(ctx, found.dtype, ()) if at in scalars else found for at, found in enumerate(key)]
+        if not set(scalars).isdisjoint(self.prepare(moved_key).writes):
+            return None
+        return tuple([FUNCTIONS["Transfer"](x, ctx.device) if at in scalars else x for at, x in enumerate(args)])
 
     def perform(self, call: Call, args: tuple[Any, ...], values: list[Any]) -> Any:
         """Run or record a call, with no history."""
@@ -205,6 +219,9 @@ class Function:
     def bind(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         names = self.operands + self.attributes
         given = {**self.defaults, **named, **dict(zip(names, args, strict=False))}
+        if self.operands and isinstance(first := given.get(self.operands[0]), Operand):
+            implied = {"axes": tuple(range(first.ndim)), "axis": first.ndim - 1}
+            given = {name: value for name, value in implied.items() if name in self.attributes} | given
         if len(args) > len(names) or given.keys() != set(names) or not named.keys().isdisjoint(names[: len(args)]):
             raise TypeError(
                 f"{self.name} takes ({', '.join(names)}); got {len(args)} values and the names {list(named)}"

@@ -92,4 +92,4 @@ def Transfer(x: Operand, device: Device) -> Any:
     return result
 
 
-FUNCTIONS["upload"] = upload
+FUNCTIONS.update(upload=upload, Transfer=Transfer)

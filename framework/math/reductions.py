@@ -10,6 +10,7 @@ import numpy as np
 from framework.devices import Blob, Layout
 from framework.dtypes import arithmetic_type, int32, int64
 from framework.graph.builder import Domain, GraphBuilder, Ref, leading_order, same_value
+from framework.graph.sorting import sorting_order
 from framework.math.arithmetic import Where
 from framework.math.copies import CastCopy, Iota
 from framework.math.dispatch import Call
@@ -125,6 +126,8 @@ ArgMax.differentiable = ArgMin.differentiable = False
 @ArgSort.lowers
 def _lower_sort(graph: GraphBuilder, call: Call, x: Ref) -> Ref:
     axis, descending = call.attributes
+    if call.ctx.device.type != "cpu":
+        return sorting_order(graph, x, axis, descending)
 
     def sort(values: Blob, order: Blob) -> None:
         array = call.ctx.read(values)

@@ -1,0 +1,1 @@
+"""GPU schedules: how work-groups and their threads share an algorithm."""
