@@ -57,12 +57,15 @@ def Scatter(in1: Operand, in2: Operand, in3: Operand, *, axis: int, mode: str) -
 
 
 @primitive
-def ScatterInto(in1: Layout, in2: Layout, in3: Layout, *, axis: int, mode: str) -> None:
+def ScatterInto(target: Layout, index: Layout, source: Layout, *, axis: int, mode: str) -> None:
     """Scatter in place. It keeps no history."""
-    shape = broadcast_shapes("Scatter", _indexed_shape("Scatter", in1, in2, axis), in3.shape)
-    if mode not in _COMBINES or len(shape) != len(in1.shape) or replaced(shape, axis) != replaced(in1.shape, axis):
+    shape, whole = (
+        broadcast_shapes("Scatter", _indexed_shape("Scatter", target, index, axis), source.shape),
+        target.shape,
+    )
+    if mode not in _COMBINES or len(shape) != len(whole) or replaced(shape, axis) != replaced(whole, axis):
         raise RuntimeError(
-            f"cannot scatter ({mode}) shape {in3.shape} by an index of shape {in2.shape} into {in1.shape}"
+            f"cannot scatter ({mode}) shape {source.shape} by an index of shape {index.shape} into {whole}"
         )
 
 
@@ -199,3 +202,11 @@ def check_range(
     if tape is not None:
         tape.before_check(index.blob, lambda: CheckRange.dispatch(args))
     CheckRange.dispatch(args)
+
+
+def _check_index(x: Operand, index: Operand, *others: Operand, axis: int, mode: str = "set") -> None:
+    check_axis("an index", x.blob.layout, axis)
+    check_range(index, 0, x.shape[axis], IndexError, f"index {{}} is outside axis {axis} of shape {tuple(x.shape)}")
+
+
+Gather.check_operands = Scatter.check_operands = ScatterInto.check_operands = Take.check_operands = _check_index

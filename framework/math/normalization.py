@@ -9,6 +9,7 @@ from framework.devices import Layout
 from framework.dtypes import arithmetic_type, int32
 from framework.math.arithmetic import Exp, Log, Rsqrt, Square, Where
 from framework.math.copies import CastCopy
+from framework.math.indexing import check_range
 from framework.math.operand import Operand, detach
 from framework.math.pointwise import broadcast_shapes
 from framework.math.products import MatMul, check_same_type, transposed
@@ -128,6 +129,8 @@ def SoftmaxCrossEntropy(logits: Operand, target: Operand, *, ignore_index: int, 
             f"cross-entropy expects (N, C) logits and N integer labels, got {tuple(logits.shape)} "
             f"and {target.dtype.name} of shape {tuple(target.shape)}"
         )
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f'reduction must be "mean", "sum" or "none", got {reduction!r}')
     shifted, peak = _shifted(widened("SoftmaxCrossEntropy", logits), 1)
     log_total = Log(Sum(Exp(shifted), (1,)))
     counts = CastCopy(target, int32) != ignore_index
@@ -179,6 +182,12 @@ def _cross_entropy_gradient(
     return Where(unsqueeze(CastCopy(target, int32), 1) != ignore_index, slope, 0)
 
 
+def _check_labels(logits: Operand, target: Operand, *, ignore_index: int, reduction: str) -> None:
+    classes = logits.shape[-1]
+    check_range(target, 0, classes, IndexError, f"got label {{}}, but there are {classes} classes", ignore_index)
+
+
+SoftmaxCrossEntropy.check_operands = _check_labels
 Attention.differentiate(_attention_gradient, first_order_only=True)
 LogSoftMax.differentiate(lambda g, out, axis: g - Exp(out) * Sum(g, (axis,)))
 Normalize.differentiate(_normalize_gradient, first_order_only=True)

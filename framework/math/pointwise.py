@@ -58,6 +58,8 @@ def layout_like(layouts: Sequence[Layout], dtype: DType, shape: tuple[int, ...])
 class Elementwise(Primitive):
     """The first `conditions` operands are bools, which take no part in promotion."""
 
+    is_elementwise = True
+
     def __init__(
         self, name: str, description: str, formula: Callable[..., Expr], result: Result, conditions: int
     ) -> None:

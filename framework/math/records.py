@@ -34,6 +34,8 @@ class Record(Function):
 
     tracked_outputs: int | None = 1
     first_order_only = False
+    is_elementwise = False
+    check_operands: Callable[..., None] | None = None  # checks the values that kernels take on trust, for Blobs
 
     def __init__(self, definition: Callable[..., Any], name: str | None = None, description: str | None = None) -> None:
         parameters = inspect.signature(definition).parameters.values()

@@ -166,6 +166,8 @@ def RNN(
 ) -> Any:
     """Run a "tanh" or "relu" recurrence over (time, batch, features), and give every state and the last."""
     _check("RNN", 1, x, w_ih, w_hh, h0)
+    if nonlinearity not in ("tanh", "relu"):
+        raise ValueError(f'nonlinearity must be "tanh" or "relu", got {nonlinearity!r}')
     (history,) = scan(_rnn_step, [h0], [Linear(x, w_ih, _joined(b_ih, b_hh)), active], [w_hh], reverse, nonlinearity)
     return _states(history, reverse), _last(history, reverse), history
 

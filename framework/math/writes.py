@@ -17,12 +17,13 @@ from framework.math.views import AsStrided, Expand
 
 
 @primitive
-def Assign(in1: Layout, in2: Layout) -> None:
-    """Overwrite in1 with in2, broadcast and cast. It keeps no history: `assign` does."""
-    extra = max(len(in2.shape) - len(in1.shape), 0)
-    fits = all(size in (1, wanted) for size, wanted in zip(reversed(in2.shape), reversed(in1.shape), strict=False))
-    if not fits or any(size != 1 for size in in2.shape[:extra]):
-        raise RuntimeError(f"a value of shape {in2.shape} cannot be broadcast to its destination's shape {in1.shape}")
+def Assign(target: Layout, source: Layout) -> None:
+    """Overwrite the target with the source, broadcast and cast. It keeps no history: `assign` does."""
+    found, shape = source.shape, target.shape
+    extra = max(len(found) - len(shape), 0)
+    fits = all(size in (1, wanted) for size, wanted in zip(reversed(found), reversed(shape), strict=False))
+    if not fits or any(size != 1 for size in found[:extra]):
+        raise RuntimeError(f"a value of shape {found} cannot be broadcast to its destination's shape {shape}")
 
 
 Assign.writes, Assign.replaces = (0,), True

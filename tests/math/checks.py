@@ -1,0 +1,108 @@
+"""The checks that a sample must pass on a device."""
+
+import numpy as np
+
+import framework as fw
+from framework.math import glossary
+
+TOLERANCES = {fw.float32: 1e-5, fw.float64: 1e-12}
+
+
+def values(x):
+    x = x.detach().cpu()
+    return (x.float() if x.dtype is fw.bfloat16 else x).numpy()
+
+
+def _changed(sample, operands):
+    """The operands that an in-place function writes."""
+    written = {each.source for each in _entry(sample).body.arguments if each.name.startswith("out")}
+    return [x for name, x in zip(sample.function.operands, operands, strict=True) if name in written]
+
+
+def _entry(sample):
+    return fw.Registry.get("math").find(sample.name)
+
+
+def _assert_matches(found, sample):
+    expected = sample.expected()
+    assert len(found) >= len(expected)
+    for result, wanted in zip(found, expected, strict=False):
+        assert result.shape == np.shape(wanted)
+        if result.dtype.is_floating_point:
+            tolerance = TOLERANCES[result.dtype]
+            np.testing.assert_allclose(values(result), wanted, rtol=tolerance, atol=tolerance)
+        else:
+            np.testing.assert_array_equal(values(result), wanted)
+
+
+def check_values(sample, device, dtype=fw.float32):
+    operands = sample.tensors(device, dtype)
+    _assert_matches(sample.call(operands, device) or _changed(sample, operands), sample)
+
+
+def check_blobs(sample, device):
+    """Call the entry by position, with what its own description of its arguments asks for."""
+    entry, operands, ctx = _entry(sample), sample.tensors(device), fw.device(device).ctx
+    results = sample.call(sample.tensors(device), device)[: len(glossary.RESULTS.get(sample.name, range(99)))]
+    outs = [fw.zeros(result.shape, dtype=result.dtype, device=device) for result in results]
+    known = dict(zip(sample.function.operands, [operands] if sample.function.variadic else operands, strict=True))
+    known |= sample.attributes
+    spare = iter([outs] if sample.name == "Split" else outs)
+    given = {each.name: known[each.source] if each.source else next(spare) for each in entry.body.arguments}
+    counted = given[entry.arguments[0].description.split()[-1].rstrip(".")]
+
+    def blob(x):
+        return list(map(blob, x)) if isinstance(x, list) else getattr(x, "blob", x)
+
+    before, ctx.random_state = ctx.random_state, known.get("state")
+    try:
+        assert entry.body(counted.numel(), *map(blob, given.values()), ctx) is None
+    finally:
+        ctx.random_state = before
+    _assert_matches(outs or _changed(sample, operands), sample)
+
+
+def _leaves(sample, operands):
+    """Ask for the gradient of every floating-point operand, unless the function works in place."""
+    in_place = all(each.source for each in _entry(sample).body.arguments)
+    return [x.requires_grad_() for x in operands if not in_place and isinstance(x, fw.Tensor) and x.is_floating_point()]
+
+
+def _tracked(sample, device):
+    return lambda *operands: tuple(x for x in sample.call(list(operands), device) if x.requires_grad)
+
+
+def is_differentiable(sample):
+    operands = sample.tensors("cpu")
+    _leaves(sample, operands)
+    return bool(_tracked(sample, "cpu")(*operands))
+
+
+def check_gradients(sample, device):
+    """Against finite differences, to second order."""
+    operands = sample.tensors(device, fw.float64)
+    _leaves(sample, operands)
+    assert fw.autograd.gradcheck(_tracked(sample, device), tuple(operands), atol=1e-7, rtol=1e-6)
+    assert fw.autograd.gradgradcheck(_tracked(sample, device), tuple(operands), atol=1e-6, rtol=1e-5)
+
+
+def check_compiled(sample, device):
+    """Results, changed operands and gradients must be those of eager code."""
+
+    def step(operands, leaves):
+        results = sample.call(operands, device)
+        tracked = [x for x in results if x.requires_grad]
+        grads = (
+            fw.autograd.grad(tracked, leaves, [x.detach() + 1 for x in tracked], materialize_grads=True)
+            if tracked
+            else ()
+        )
+        return [*results, *grads, *(x for x in operands if isinstance(x, fw.Tensor))]
+
+    found = []
+    for run in (step, fw.compile(step)):
+        operands = sample.tensors(device)
+        found.append(run(operands, _leaves(sample, operands)))
+    for eager, compiled in zip(*found, strict=True):
+        assert (compiled.dtype, compiled.shape, compiled.stride()) == (eager.dtype, eager.shape, eager.stride())
+        np.testing.assert_allclose(values(compiled), values(eager), rtol=1e-5, atol=1e-5)
