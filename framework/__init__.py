@@ -8,6 +8,7 @@ from framework.dtypes import bfloat16, float16, float32, float64, get_default_dt
 from framework.dtypes import DType as dtype, bool_ as bool, promote_types, uint8
 from framework.dtypes import float16 as half, float32 as float, float64 as double
 from framework.dtypes import int16 as short, int32 as int, int64 as long
+from framework.value_info import TensorType, ValueInfo
 from framework.devices import Device as device, get_default_device, get_num_threads, set_default_device, set_num_threads
 from framework import math
 from framework.math import set_default_dtype
@@ -26,7 +27,8 @@ from framework.tensors.sorting import *
 from framework.tensors.type_info import *
 from framework.tensors.views import *
 from framework.autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
-from framework import accelerator, autograd, backends, cuda, linalg
+from framework import accelerator, amp, autograd, backends, cuda, linalg
+from framework.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
 from framework.module import Module, Parameter
 from framework.jit import compile
 from framework.checkpoint import load, save

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, cast
+
 from framework.devices import Device
 from framework.devices.device import current_index
 from framework.tensors import Tensor, random
@@ -28,7 +30,9 @@ def device_count() -> int:
 
 
 def empty_cache() -> None:
-    """A hint to give idle memory back, which changes no result."""
+    """Give the current device's idle memory back, if there is such a device."""
+    if is_available():
+        _named(None).ctx.release_cached()
 
 
 def get_device_name(device: DeviceLike = None) -> str:
@@ -44,6 +48,11 @@ def get_rng_state(device: DeviceLike = None) -> Tensor:
 def is_available() -> bool:
     """Whether there is a CUDA device that can be used."""
     return device_count() > 0
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """Whether the current device can use bfloat16. All can, but before sm_80 their tensor cores do not."""
+    return is_available() and (including_emulation or cast(Any, _named(None).ctx).hardware["major"] >= 8)
 
 
 def manual_seed(seed: int) -> None:
