@@ -60,6 +60,11 @@ class Context(ABC):
     def link(self, plan: Plan, fixed: bool) -> Executable:
         """Build a plan's kernels: for exactly its shapes if `fixed`, or else so that other shapes can reuse them."""
 
+    @property
+    def threads(self) -> int:
+        """How many slices it can work on at once."""
+        return 1
+
     def synchronize(self) -> None:  # noqa: B027
         """Wait for all work that has been launched."""
 

@@ -54,7 +54,12 @@ class Window:
 class CPUContext(Context):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
-        self.traits = Traits(vector_bytes=host_target().vector_bytes, cache_bytes=1 << 19)
+        width = host_target().vector_bytes  # the parts of a long sum follow it, so that its error does not
+        self.traits = Traits(vector_bytes=width, cache_bytes=5 << 17, reduce_points=256 * width)
+
+    @property
+    def threads(self) -> int:
+        return get_num_threads()
 
     def describe(self) -> str:
         target = host_target()

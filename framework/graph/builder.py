@@ -197,7 +197,7 @@ class GraphBuilder:
     ) -> Ref:
         """Reduce `axis` in parts of about `part` elements, then reduce the parts. `reduce` takes refs and axes."""
         extent = refs[0].shape[axis]
-        part = next((size for size in range(part, part // 2, -1) if extent % size == 0), part)
+        part = next((size for size in range(part, min(2 * part, extent // 2 + 1)) if extent % size == 0), part)
         partial = reduce([ref.split(axis, part) for ref in refs], [other + (other >= axis) for other in axes])
         total = self.reduce(combine, same_value, [partial], [axis]).with_axis(axis, (), ())
         if rest := extent % part:

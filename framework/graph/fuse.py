@@ -146,7 +146,8 @@ def _anchors(group: Group, statement: Statement) -> Iterator[tuple[Access, Acces
         for member in group.statements:
             for access in (member.target, *(member.loads if group.kind == "map" else ())):
                 if access.buffer is load.buffer and (any(load.strides) or access is member.target):
-                    yield access, load
+                    # Two reads may lie at different places, as the gates of a recurrent cell do.
+                    yield (access if access is member.target else access._replace(offset=load.offset)), load
 
 
 def _onto(factors: list[Factor], side: int) -> Callable[[Access], Access]:

@@ -4,29 +4,15 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeAlias
 
 from framework.graph.fuse import Group
-from framework.graph.statements import Access, Buffer, Host, Loop, Statement, merge_axes
+from framework.graph.statements import Access, Buffer, Host, Kernel, Loop, Statement, merge_axes
 from framework.kernels.algorithm import Algorithm, IndexMap, Step
 from framework.kernels.expr import Expr, Instruction, Listing
 
 MOST_NAMES = 5
-
-
-@dataclass(eq=False)
-class Kernel:
-    """An algorithm, and the buffer and element offset that each of its pointers stands for."""
-
-    algorithm: Algorithm
-    pointers: list[tuple[Buffer, int]]
-    origins: tuple[int, ...]  # the tape entries that it works on
-
-    def __post_init__(self) -> None:
-        written = self.algorithm.written
-        self.writes = [buffer for position, (buffer, _) in enumerate(self.pointers) if position in written]
-        self.reads = [buffer for buffer, _ in self.pointers]
 
 
 Task: TypeAlias = "Kernel | Loop | Host"

@@ -14,6 +14,7 @@ TRANSPOSE_CYCLES = 0.4  # for one element
 PANEL_VECTORS = 4
 FEW_RESULTS = 1 << 16
 MOST_PARTS = 64
+PART_ELEMENTS = 1 << 17
 
 
 def _product(a: Expr, b: Expr) -> Expr:
@@ -87,8 +88,12 @@ def _tiled(graph: GraphBuilder, spread: Ref, vector: Ref, kept: int) -> Ref:
         return graph.state(domain, target, _product(*map(domain.load, refs)), axes, kind="contract", combine="add")
 
     axes, outer = range(kept, len(spread.shape)), spread.shape[kept]
-    parts = min(depth // traits.contract_depth, outer, MOST_PARTS)
-    if results <= FEW_RESULTS and parts >= 4:
+    parts = min(depth // traits.contract_depth if results <= FEW_RESULTS else 0, outer, MOST_PARTS)
+    if traits.cache_bytes:  # parts that fit the cache, as long as their results are much smaller than their operands
+        sizes = sum(min(ref.span, ref.shape[kept] * abs(ref.strides[kept]) or ref.span) for ref in (spread, vector))
+        for_threads, for_cache = min(sizes // max(16 * results, FEW_RESULTS // 2), MOST_PARTS), sizes // PART_ELEMENTS
+        parts = min(max(for_threads, min(for_cache, sizes // (2 * results))), outer)
+    if parts >= 4:
         result = graph.in_parts("add", [spread, vector], axes, kept, outer // parts, emit)
     else:
         result = emit([spread, vector], axes)

@@ -8,11 +8,12 @@ from framework.devices.blob import Layout
 from framework.devices.context import Context
 from framework.devices.launch import ARENA, HostStep, Launch, Phase, Plan, Pointer
 from framework.graph.fuse import fuse
-from framework.graph.kernels import Kernel, Task, to_kernels
+from framework.graph.kernels import Task, to_kernels
 from framework.graph.lower import Lowering
 from framework.graph.memory import plan_memory
 from framework.graph.simplify import simplify
-from framework.graph.statements import Buffer, Host, Loop
+from framework.graph.slices import Sliced, slice_tasks
+from framework.graph.statements import Buffer, Host, Kernel, Loop
 from framework.graph.tape import Tape
 
 
@@ -23,9 +24,18 @@ class Program:
         graph = Lowering(ctx, tape, kept)
         self.tasks = to_kernels(fuse(simplify(graph.nodes)))
         self.plan = Plan([], len(tape.found) + len(kept), graph.number_format, bytes(graph.constants))
-        self._offsets, self.plan.arena_bytes = plan_memory([_temporaries(task) for task in self.tasks])
+        cache_bytes = ctx.traits.cache_bytes
+        tasks = slice_tasks(self.tasks, cache_bytes, ctx.threads) if cache_bytes else [*self.tasks]
+        self._offsets, self.plan.arena_bytes = plan_memory([_temporaries(task) for task in tasks])
+        self._scratch: dict[Buffer, int] = {}
+        for run in [inner for task in tasks for inner in (task.body if isinstance(task, Loop) else [task])]:
+            if isinstance(run, Sliced):
+                uses = [[buffer for buffer in kernel.reads if buffer in run.scratch] for kernel in run.kernels]
+                offsets, size = plan_memory(uses, run.count)
+                self._scratch.update(offsets)
+                self.plan.thread_bytes = max(self.plan.thread_bytes, size)
         first_write = None
-        for task in self.tasks:
+        for task in tasks:
             if first_write is None and any(buffer.state for buffer in task.writes):
                 first_write = len(self.plan.steps)
             self.plan.steps += self._steps(ctx, task, 0)
@@ -33,15 +43,24 @@ class Program:
         self.executable = ctx.link(self.plan, fixed)
         self.run = self.executable.run
 
-    def _pointer(self, buffer: Buffer, start: int, turn: int) -> Pointer:
+    def _pointer(self, buffer: Buffer, start: int, turn: int, step: int = 0) -> Pointer:
         if buffer.parent is not None:
-            return self._pointer(buffer.parent, start + turn * buffer.step, 0)
+            return self._pointer(buffer.parent, start + turn * buffer.step, 0, step)
+        if buffer in self._scratch:
+            offset = self.plan.arena_bytes + self._scratch[buffer] + start * buffer.dtype.itemsize
+            return Pointer(ARENA, offset, per_thread=self.plan.thread_bytes)
         slot, offset = buffer.home or (ARENA, self._offsets[buffer])
-        return Pointer(slot, offset + start * buffer.dtype.itemsize)
+        return Pointer(slot, offset + start * buffer.dtype.itemsize, step * buffer.dtype.itemsize)
 
-    def _steps(self, ctx: Context, task: Task, turn: int) -> Iterator[Phase | HostStep]:
+    def _steps(self, ctx: Context, task: Task | Sliced, turn: int) -> Iterator[Phase | HostStep]:
         if isinstance(task, Kernel):
             yield Phase([Launch(task.algorithm, tuple([self._pointer(*pointer, turn) for pointer in task.pointers]))])
+        elif isinstance(task, Sliced):
+            launches = []
+            for kernel, steps in zip(task.kernels, task.steps, strict=True):
+                moving = zip(kernel.pointers, steps, strict=True)
+                launches.append(Launch(kernel.algorithm, tuple([self._pointer(*at, turn, step) for at, step in moving])))
+            yield Phase(launches, task.count)
         elif isinstance(task, Host):
             windows = [
                 (self._pointer(buffer, start, turn), Layout(ctx, buffer.dtype, shape, strides))
@@ -55,6 +74,6 @@ class Program:
                     yield from self._steps(ctx, inner, each)
 
 
-def _temporaries(task: Task) -> list[Buffer]:
+def _temporaries(task: Task | Sliced) -> list[Buffer]:
     inner = [buffer for each in task.body for buffer in _temporaries(each)] if isinstance(task, Loop) else []
     return [buffer for buffer in (*task.reads, *task.writes, *inner) if not buffer.visible]

@@ -8,6 +8,7 @@ from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 from framework.dtypes import DType
+from framework.kernels.algorithm import Algorithm
 from framework.kernels.expr import Expr
 
 
@@ -27,6 +28,7 @@ class Buffer:
     mutable: bool = False  # what it holds now may be overwritten later
     parent: Buffer | None = None
     step: int = 0
+    start: int = 0  # of such a window, in its parent
 
     @property
     def visible(self) -> bool:
@@ -144,7 +146,21 @@ class Host:
     guards: bool = False
 
 
-Node: TypeAlias = "Statement | Loop | Host"
+@dataclass(eq=False)
+class Kernel:
+    """An algorithm, and the buffer and element offset that each of its pointers stands for."""
+
+    algorithm: Algorithm
+    pointers: list[tuple[Buffer, int]]
+    origins: tuple[int, ...]  # the tape entries that it works on
+
+    def __post_init__(self) -> None:
+        written = self.algorithm.written
+        self.writes = [buffer for position, (buffer, _) in enumerate(self.pointers) if position in written]
+        self.reads = [buffer for buffer, _ in self.pointers]
+
+
+Node: TypeAlias = "Statement | Loop | Host | Kernel"
 
 
 def translation(

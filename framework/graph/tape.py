@@ -88,8 +88,8 @@ class Tape:
     def alive(self) -> dict[int, Storage]:
         return {slot: storage for slot, weak in enumerate(self.made) if (storage := weak()) is not None}
 
-    def notice(self, event: str) -> None:
-        """Hear of something that happened beside the calls."""
+    def notice(self, event: str, constant: Blob | None = None) -> None:
+        """Hear of something that happened beside the calls. It may be only the making of a `constant`."""
         raise RuntimeError(f"the body of a composite {event}; it may only call math functions on its operands")
 
     def before_check(self, index: Blob, check: Callable[[], None]) -> None:

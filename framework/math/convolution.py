@@ -6,12 +6,13 @@ from itertools import product
 from math import gcd
 from typing import Any, NamedTuple
 
+from framework.math import winograd
 from framework.math.copies import Empty, Pad, Transform, Widths
 from framework.math.operand import Operand
 from framework.math.products import Contract, check_same_type, with_rank
 from framework.math.records import composite
 from framework.math.reductions import Sum
-from framework.math.views import Permute, Reshape, Slice, Windows, move_axis, reshape, unsqueeze
+from framework.math.views import Permute, Reshape, Slice, Windows, flip, move_axis, reshape, squeeze, unsqueeze
 from framework.math.writes import assign
 
 Sizes = tuple[int, ...]
@@ -86,7 +87,11 @@ def Conv(
 ) -> Any:
     """Slide the filters (out, in / groups, *kernel) over (N, in, *space)."""
     _check("Conv", x, weight, bias, False, groups, stride, dilation, padding)
-    result = _correlate(channels_last(x, padding), _grouped(weight, groups), stride, dilation)
+    taps, size = _grouped(weight, groups), tuple([n + sum(pad) - 2 for n, pad in zip(x.shape[2:], padding, strict=True)])
+    if winograd.suits(x, weight.shape[0], size, weight.shape[2:], stride, dilation, groups):
+        result = winograd.correlate(x, squeeze(taps, 0), padding, size)
+    else:
+        result = _correlate(channels_last(x, padding), taps, stride, dilation)
     return move_axis(result if bias is None else result + bias, -1, 1)
 
 
@@ -137,6 +142,10 @@ def ConvTranspose(
     _check("ConvTranspose", x, weight, bias, True, groups, stride, dilation, padding, size)
     if min(size) < 1:
         raise RuntimeError(f"ConvTranspose would make an output of size {size} from shape {tuple(x.shape)}")
+    if winograd.suits(x, weight.shape[1], size, weight.shape[2:], stride, dilation, groups):
+        turned = flip(flip(Permute(weight, (2, 3, 0, 1)), 0), 1)
+        result = winograd.correlate(x, turned, tuple([(2 - before, 0) for before, _ in padding]), size)
+        return move_axis(result if bias is None else result + bias, -1, 1)
     axes = [
         _phases(n, k, s, pad[0], d)
         for n, k, s, pad, d in zip(size, weight.shape[2:], stride, padding, dilation, strict=True)
@@ -170,6 +179,8 @@ def ConvWeightGradient(
     x: Operand, grad: Operand, *, stride: Sizes, padding: Widths, dilation: Sizes, groups: int, kernel: Sizes
 ) -> Any:
     """Find the gradient of Conv's weight from its input and the gradient of its output."""
+    if winograd.suits(x, grad.shape[1], tuple(grad.shape[2:]), kernel, stride, dilation, groups):
+        return winograd.weight_gradient(x, grad, padding)
     rank = len(kernel)
     patches = _patches(channels_last(x, padding), kernel, stride, dilation, groups)
     slopes = channels_last(grad, ())

@@ -11,11 +11,12 @@ from typing import NamedTuple
 from framework.dtypes import arithmetic_type
 from framework.kernels.algorithm import Algorithm
 from framework.kernels.builder import Index, Value
-from framework.kernels.cpu.nest import Lanes, Nest
+from framework.kernels.cpu.nest import Lanes, Nest, interleaving
 from framework.kernels.cpu.target import Target
 
 PANEL_BYTES = 128 * 1024  # of the vector operand in one pass over the rows: it should stay in the second-level cache
 ITEM_PRODUCTS = 1 << 18
+LINE_BYTES = 64
 MOST_TILES = 32  # to an item: their sums wait on the stack between passes
 
 
@@ -46,6 +47,7 @@ class Contraction(NamedTuple):
     tile: Tile
     masked: bool
     carried: bool
+    fetched: tuple[int, ...]  # the epilogue's index maps that are fetched into the cache while the tile is summed
 
     def write(self, nest: Nest) -> None:
         builder, algorithm, tile = nest.builder, nest.algorithm, self.tile
@@ -68,7 +70,15 @@ class Contraction(NamedTuple):
                 self._span(nest, tile.row_axis, row, tile.rows),
                 self._span(nest, self.axis, column, tile.vectors * self.lanes),
             )
-            self._write_sums(nest, stack, [span.tile_start for span in spans], summed)
+            corner = [span.tile_start for span in spans]
+            if self.fetched:
+                self._write_prefetches(nest, corner)
+            sums = self._write_sums(nest, stack, corner, summed)
+            if len(algorithm.steps) == 1 and not self.carried:
+                self._write_stores(nest, corner, sums)
+                return
+            for cell, total in enumerate(sums):
+                builder.store(builder.address(stack, dtype, [cell * self.lanes]), dtype, total)
             if self.carried:
                 with builder.branch(builder.binary("le", depth, summed + length)):
                     self._write_epilogue(nest, stack, *spans)
@@ -92,7 +102,7 @@ class Contraction(NamedTuple):
             if axis is not None:
                 nest.indices[axis] = index
 
-    def _write_sums(self, nest: Nest, stack: Value, corner: list[Index], summed: Index) -> None:
+    def _write_sums(self, nest: Nest, stack: Value, corner: list[Index], summed: Index) -> list[Value]:
         builder, algorithm, tile, lanes = nest.builder, nest.algorithm, self.tile, self.lanes
         dtype = arithmetic_type(nest.dtype(self.vector))
         cells = list(product(range(tile.layers), range(tile.rows), range(tile.vectors)))
@@ -123,23 +133,44 @@ class Contraction(NamedTuple):
                     element = load(self.spread, layer * steps[0] + row * steps[1])
                     element = builder.spread(element, lanes)
                 total.set(builder.op("fma", (element, vectors[vector], total.get()), dtype))
-        for total, place in zip(sums, places, strict=True):
-            builder.store(place, dtype, total.get())
+        return [total.get() for total in sums]
+
+    def _write_prefetches(self, nest: Nest, corner: list[Index]) -> None:
+        builder, tile = nest.builder, self.tile
+        with builder.loop(0, tile.layers) as layer, builder.loop(0, tile.rows) as row:
+            for vector in range(0, tile.vectors * self.lanes, LINE_BYTES // 4):
+                self._move(nest, corner[0] + layer, corner[1] + row, corner[2] + vector)
+                for index_map in self.fetched:
+                    nest.point(None).prefetch(index_map)
+
+    def _write_stores(self, nest: Nest, corner: list[Index], sums: list[Value]) -> None:
+        """With no epilogue, the sums go straight to memory. A tile that was moved back stores some a second time."""
+        builder, tile, target = nest.builder, self.tile, nest.algorithm.steps[0].target
+        self._move(nest, *corner)
+        (pointer, _, strides), dtype = nest.algorithm.maps[target], nest.dtype(target)
+        first = builder.address(nest.pointers[pointer or 0], dtype, nest.point(None).terms(target))
+        steps = [0 if axis is None else strides[axis] for axis in (tile.layer_axis, tile.row_axis)]
+        cells = product(range(tile.layers), range(tile.rows), range(0, tile.vectors * self.lanes, self.lanes))
+        for total, (layer, row, column) in zip(sums, cells, strict=True):
+            left = nest.algorithm.extents[self.axis] - column if self.masked else self.lanes
+            address = builder.address(first, dtype, [layer * steps[0] + row * steps[1], column])
+            builder.store(address, dtype, total, builder.first_lanes(left, self.lanes))
 
     def _write_epilogue(self, nest: Nest, stack: Value, layers: _Span, rows: _Span, columns: _Span) -> None:
         builder, tile, (first, *others) = nest.builder, self.tile, nest.algorithm.steps
         dtype = arithmetic_type(nest.dtype(self.vector))
         outer_bounds, start = nest.bounds[self.axis], columns.tile_start + columns.skipped
         nest.bounds[self.axis] = 0, columns.count
+        together = interleaving(nest.algorithm, tile.vectors) if columns.count == tile.vectors * self.lanes else 1
         with builder.loop(0, layers.count) as layer, builder.loop(rows.skipped, tile.rows) as row:
-            for lanes in nest.vectors(self.axis, self.lanes):
+            for lanes in nest.vectors(self.axis, self.lanes * together):
                 assert isinstance(lanes, Lanes)
                 column = nest.indices[self.axis]
                 line = (layer * tile.rows + row) * (tile.vectors * self.lanes)
                 place = builder.address(stack, dtype, [line, columns.skipped, column])
                 self._move(nest, layers.tile_start + layer, rows.tile_start + row, start + column)
                 point = nest.point(lanes)
-                point.finish(first, builder.load(place, dtype, self.lanes, lanes.mask))
+                point.finish(first, builder.load(place, dtype, lanes.count, lanes.mask))
                 for step in others:
                     point.run(step)
         nest.bounds[self.axis] = outer_bounds
@@ -222,4 +253,11 @@ def plan_contraction(algorithm: Algorithm, target: Target, fixed: bool) -> Contr
         key=lambda outer: (smaller_strides[outer] != 0) != bool(spread_strides[outer] and vector_strides[outer]),
     )
     blocks.append(-(-extents[kept] // passes))
-    return Contraction(tuple(order), tuple(blocks), spread, vector, axis, lanes, tile, extents[axis] < width, carried)
+    unstored = {step.target for step in algorithm.steps if not step.stored}
+    fetched = tuple(
+        position
+        for position, found in enumerate(algorithm.maps)
+        if found.pointer is not None and position not in (spread, vector, *unstored) and depth >= 32 and not carried
+        if found.strides[axis] == 1 and tile.row_axis is not None and found.strides[tile.row_axis]
+    )
+    return Contraction(tuple(order), tuple(blocks), spread, vector, axis, lanes, tile, extents[axis] < width, carried, fetched)

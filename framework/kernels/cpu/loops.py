@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from framework.dtypes import arithmetic_type, float32, float64
 from framework.kernels.algorithm import Algorithm, Step
-from framework.kernels.cpu.nest import Lanes, Nest, VectorPoint
+from framework.kernels.cpu.nest import Lanes, Nest, VectorPoint, interleaving
 from framework.kernels.cpu.target import Target
 from framework.kernels.expr import identity
 
@@ -141,6 +141,8 @@ def plan_loops(algorithm: Algorithm, target: Target, fixed: bool) -> Loops:
         # sum, so it must not depend on `fixed` or on the kept axes.
         least = 8 if axis >= kept else 1
         lanes *= next((n for n in (4, 2) if extents[axis] % (n * lanes) == 0 and extents[axis] >= n * lanes * least), 1)
+    elif fixed and across is None and kept == len(extents) and extents[axis] % lanes == 0 and prod(extents) >= ITEM_POINTS:
+        lanes *= interleaving(algorithm, extents[axis] // lanes)
     blocks, points = [1] * kept, prod(extents[kept:])
     for inner in sorted(range(kept), key=lambda inner: (inner == axis, inner == across, inner), reverse=True):
         unit = lanes if inner in (axis, across) else 1

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from framework.dtypes import DType, int64
+from framework.dtypes import DType, int32, int64
 from framework.kernels.algorithm import Algorithm
 from framework.kernels.builder import Index, Value
 from framework.kernels.llvm import LLVMBuilder
@@ -19,6 +19,12 @@ class Lanes(NamedTuple):
     axis: int
     count: int
     mask: Value | None
+
+
+def interleaving(algorithm: Algorithm, vectors: int) -> int:
+    """How many of `vectors` to work on at once. A long formula is one chain, whose latency only others can hide."""
+    cost = sum(found.detail.cost for found in algorithm.instructions if found.op == "apply")
+    return next(count for count in (4, 2, 1) if vectors % count == 0 and (count == 1 or 24 <= cost <= 400 // count))
 
 
 class Nest:
@@ -113,6 +119,10 @@ class VectorPoint(Point):
         address, count, mask = self._address(index_map, extra)
         constant = self.algorithm.maps[index_map].pointer not in self.nest.written
         return self.builder.load(address, self.nest.dtype(index_map), count, mask, pure=constant)
+
+    def prefetch(self, index_map: int) -> None:
+        read, second_level, data = (self.builder.const(flag, int32) for flag in (0, 2, 1))
+        self.builder.invoke("llvm.prefetch.p0", [self._address(index_map, None)[0], read, second_level, data], None)
 
     def store(self, index_map: int, value: Value, extra: Value | None = None) -> None:
         address, count, mask = self._address(index_map, extra)
