@@ -1,0 +1,48 @@
+"""Finds the line of the user's code that led to a call."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+_LIBRARY = tuple(str(Path(__file__).parents[2] / package / "_")[:-1] for package in ("framework", "layers", "optim"))
+
+
+class Line(NamedTuple):
+    filename: str
+    number: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.filename}:{self.number}"
+
+    def throw(self, error: Exception) -> NoReturn:
+        """Raise with this line in the traceback, though its frame is gone."""
+        code = compile("\n" * (self.number - 1) + "raise error", self.filename, "exec")
+        exec(code.replace(co_name=self.function), {"error": error})
+        raise error
+
+
+def users_line() -> Line:
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_LIBRARY):
+        frame = frame.f_back
+    return Line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
+
+class Journal:
+    """What a trial needs to know of a call, beside its program."""
+
+    def __init__(self) -> None:
+        self.events: list[str] = []  # what only Python can do again
+        self.constants: set[Storage] = set()  # made from host data
+        self.copies: dict[Storage, Blob] = {}  # of memory that NumPy shares
+        self.tape = Tape()
+        self.alive: dict[int, Storage] = {}
+        self.grads: list[tuple[Any, Any]] = []  # tensors and their old gradients, until the first check
+        self.outlasting: list[Any] = []  # the old gradients that were still in place then
+
+    def note_check(self) -> None:
+        self.outlasting += [old for owner, old in self.grads if owner._grad is old]
+        self.grads = []
