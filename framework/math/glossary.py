@@ -1,4 +1,4 @@
-"""What the arguments of math functions mean. A name means the same in every function, unless listed as Function.name."""
+"""What the arguments of math functions mean. A name has one meaning, unless it is listed as Function.name."""
 
 ATTRIBUTES = {
     "axes": "The axes to work over, counted from 0.",
@@ -17,6 +17,7 @@ ATTRIBUTES = {
     "nesterov": "Whether to look ahead along the velocity.",
     "nonlinearity": '"tanh" or "relu".',
     "offset": "Where the first element lies, counted from the input's first.",
+    "op": 'How the ranks\' elements are combined: "sum", "prod", "min" or "max".',
     "order": "For each axis of the result, the input's axis.",
     "padding": "A (before, after) pair for each spatial axis.",
     "reduction": '"mean", "sum" or "none".',
@@ -26,6 +27,7 @@ ATTRIBUTES = {
     "side_right": "Whether the diagonal matrix stands on the right, and so scales columns.",
     "size": "The result's spatial shape.",
     "sizes": "The size of each piece.",
+    "src": "The rank whose values are sent.",
     "start": "The index of the first element.",
     "step": "The distance from one element, or window, to the next.",
     "stride": "The distance between windows along each spatial axis.",

@@ -297,6 +297,11 @@ add("GRU", ref.gru, *_recurrent(3, 1), reverse=True)
 add("LSTM", ref.lstm, *_recurrent(4, 2), reverse=False)
 add("RNN", ref.rnn, *_recurrent(1, 1), reverse=False, nonlinearity="tanh")
 
+# Collectives, in a job of one.
+add("AllGather", lambda target, source: source[None], real(1, 2, 3), real(2, 3))
+add("AllReduce", lambda target, op: target, real(2, 3), op="sum")
+add("Broadcast", lambda target, src: target, real(2, 3), src=0)
+
 # Random numbers.
 STATE, _DRAW = np.array([-(2**40) - 7, 2**33 + 5]), {"shape": (3, 7), "dtype": fw.float32}
 add("Bernoulli", lambda state, p, shape, dtype: ref.uniform(state, shape) < p, STATE, 0.25, **_DRAW)

@@ -1,0 +1,78 @@
+"""Layouts, and the allocator."""
+
+import numpy as np
+import pytest
+
+import framework as fw
+from framework.devices import Layout
+from framework.devices.cpu import CPUContext
+
+CPU = fw.device("cpu")
+
+
+@pytest.mark.parametrize("run", [lambda function: function, fw.compile], ids=["eager", "compiled"])
+def test_too_large_an_allocation_is_an_error_that_leaves_all_else_working(run):
+    def grow(x, count):
+        return x.expand(count) + 1
+
+    step = run(grow)
+    with pytest.raises(MemoryError, match="cpu is out of memory"):
+        step(fw.ones(1), 2**55)
+    assert step(fw.ones(1), 2).tolist() == [2, 2]
+
+
+def test_a_tensor_that_a_failed_step_never_got_memory_for_raises_when_used():
+    kept = []
+    with pytest.raises(MemoryError):
+        fw.compile(lambda x: kept.append(x.expand(2**55) + 1))(fw.ones(1))
+    for use in (lambda: kept[0][:2].tolist(), lambda: kept[0][:2] + 1):
+        with pytest.raises((MemoryError, RuntimeError, TypeError)):
+            use()
+
+
+@pytest.mark.parametrize("shape", [(2**40, 2**40), (-1,), (1,) * 33])
+def test_an_impossible_shape_is_refused(shape):
+    with pytest.raises(RuntimeError):
+        Layout(CPU.ctx, fw.float32, shape)
+
+
+def test_blocks_are_aligned_and_reused_only_once_freed():
+    ctx = CPUContext(CPU)
+    layout = Layout(ctx, fw.float32, (1000,))
+    first, second = ctx.empty(layout), ctx.empty(layout)
+    address = first.storage.ptr
+    assert address % 64 == 0 and abs(address - second.storage.ptr) >= 4000
+    del first
+    assert ctx.empty(layout).storage.ptr == address
+
+
+def test_growing_sizes_do_not_pile_up(monkeypatch):
+    ctx, held = CPUContext(CPU), {}
+
+    class Block:
+        def __init__(self, nbytes):
+            held[id(self)] = nbytes
+
+        def __del__(self):
+            del held[id(self)]
+
+    monkeypatch.setattr(ctx, "reserve", lambda nbytes: (Block(nbytes), 64))
+    for mebibytes in range(1, 1000, 7):
+        ctx.empty(Layout(ctx, fw.uint8, (mebibytes << 20,)))
+    assert sum(held.values()) < 2 * 1000 << 20
+
+
+def test_an_array_keeps_its_tensors_memory():
+    array = (fw.ones(100) * 3).numpy()
+    others = [fw.zeros(100) for _ in range(10)]
+    assert (array == 3).all() and not any(np.shares_memory(array, other.numpy()) for other in others)
+
+
+def test_reach_and_overlap_agree_with_the_offsets():
+    random = np.random.default_rng(0)
+    for _ in range(300):
+        shape, strides = random.integers(1, 4, 3), random.integers(-6, 7, 3)
+        offsets = [np.dot(place, strides) for place in np.ndindex(*shape)]
+        layout = Layout(CPU.ctx, fw.float32, shape, strides)
+        assert layout.reach == (min(offsets), max(offsets) + 1)
+        assert layout.overlaps_itself or len(set(offsets)) == len(offsets)

@@ -1,0 +1,114 @@
+"""The thread pool: the same bits at any count, and no hang among Python's threads and processes."""
+
+import multiprocessing
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import framework as fw
+from framework import math as M
+from framework.devices import pool
+from tests.devices.scripts import output_of, start
+
+
+@pytest.fixture(autouse=True)
+def thread_count():
+    before = fw.get_num_threads()
+    yield
+    fw.set_num_threads(before)
+
+
+def step(image, weight, index):
+    hidden = M.ReLU(M.Conv(image, weight, None, (1, 1), ((1, 1), (1, 1)), (1, 1), 1))
+    rows = M.reshape(M.Normalize(hidden, None, None, 1e-5, (0, 2, 3))[0], (-(-hidden.numel() // 64), 64))
+    summed = M.Scatter(fw.zeros(5, 64), index, rows, 0, "add")
+    loss = M.Sum(M.SoftMax(rows) * rows) + M.Sum(M.Square(M.MatMul(rows.T, rows))) + M.Sum(M.CumSum(summed, 0))
+    return loss, summed, M.Gaussian(fw.tensor([1, 2]), 0, 1, (50_001,), fw.float32), *fw.autograd.grad(loss, weight)
+
+
+def arguments():
+    random = np.random.default_rng(0)
+    image, weight = (
+        fw.tensor(random.normal(size=shape), dtype=fw.float32) for shape in [(16, 8, 16, 16), (32, 8, 3, 3)]
+    )
+    return image, weight.requires_grad_(), fw.tensor(random.integers(0, 5, (2048, 1)))
+
+
+def bits(results):
+    return [result.detach().numpy().tobytes() for result in results]
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_results_do_not_depend_on_the_count(compiled):
+    found, kept = [], fw.compile(step) if compiled else step
+    for count in (1, 2, 3, 7):
+        fw.set_num_threads(count)
+        found += [bits(kept(*arguments())), bits((fw.compile(step) if compiled else step)(*arguments()))]
+    assert all(each == found[0] for each in found)
+    assert any(thread.name == "fusegrad" for thread in threading.enumerate())
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_several_python_threads_share_the_pool(compiled):
+    fw.set_num_threads(3)
+    run = fw.compile(step) if compiled else step
+
+    def work(scale):
+        image, *rest = arguments()
+        return bits(run(image + scale, *rest))
+
+    with ThreadPoolExecutor(4) as executor:
+        together = list(executor.map(work, [0.0, 1.0, 2.0, 3.0] * 5))
+    assert together == [work(scale) for scale in (0.0, 1.0, 2.0, 3.0)] * 5
+
+
+def test_threads_may_build_the_same_kernel_at_once():
+    barrier = threading.Barrier(4)
+
+    def work(value):
+        barrier.wait()
+        return M.Sum(M.Atan2(fw.full((41, 3), value, dtype=fw.float16), 0.0) > 0).item()
+
+    with ThreadPoolExecutor(4) as executor:
+        assert list(executor.map(work, [1.0, -1.0, 2.0, -2.0])) == [True, False, True, False]
+
+
+CHILDREN = """
+import multiprocessing, sys
+import framework as fw
+
+def work(size):
+    fw.set_num_threads(2) if sys.argv[1] == "spawn" else None
+    return (fw.ones(size, size) @ fw.ones(size, size)).max().item()
+
+if __name__ == "__main__":
+    fw.set_num_threads(3)
+    first = work(256)
+    with multiprocessing.get_context(sys.argv[1]).Pool(2) as children:
+        print(first, children.map(work, [256, 300]), work(256))
+"""
+
+
+@pytest.mark.parametrize("method", sorted({"fork", "spawn"} & set(multiprocessing.get_all_start_methods())))
+def test_children_started_after_the_pool(method, tmp_path):
+    (tmp_path / "children.py").write_text(CHILDREN)
+    assert output_of(start(tmp_path / "children.py", method)) == "256.0 [256.0, 300.0] 256.0"
+
+
+@pytest.mark.parametrize(("asked", "count"), [("3", 3), ("5,2", 5), ("99999", pool.MOST_THREADS)])
+def test_the_count_follows_the_environment(monkeypatch, asked, count):
+    monkeypatch.setenv("OMP_NUM_THREADS", asked)
+    assert pool.default_thread_count() == count
+
+
+@pytest.mark.parametrize("count", [0, -1, 10**6, 1.5])
+def test_a_bad_count_is_refused(count):
+    with pytest.raises((RuntimeError, TypeError)):
+        fw.set_num_threads(count)
+
+
+def test_kernels_leave_the_callers_denormals_alone():
+    assert (fw.tensor([1e-30]) * 1e-10).item() == 0
+    assert np.float32(1e-30) * np.float32(1e-10) > 0
