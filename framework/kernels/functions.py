@@ -37,12 +37,14 @@ def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
 
 
 def _exp_parts(x: Expr) -> tuple[Expr, Expr]:
-    """A power of two and a small `rest`, where exp(x) = power * (1 + rest). Results in the denormal range are 0."""
+    """A power of two and a small `rest`, where exp(x) = 2 * half * (1 + rest). Results near the denormals are 0.
+
+    Just below overflow, the whole power would already be infinite.
+    """
     form = _FORMATS[x.dtype]
-    x = clamp(x, -form.bias * math.log(2), (form.bias + 1.4) * math.log(2))
-    shifter = 1.5 * 2**form.fraction + form.bias  # adding it rounds, and leaves the biased exponent in the low bits
+    x = clamp(x, (1 - form.bias) * math.log(2), (form.bias + 1.4) * math.log(2))
+    shifter = 1.5 * 2**form.fraction + form.bias - 1  # adding it rounds, and leaves half's exponent in the low bits
     shifted = fma(x, 1 / math.log(2), shifter)
-    shifted = select(shifted > shifter + form.bias, shifter + form.bias, shifted)
     whole = shifted - shifter
     small = fma(whole, -_LN2_LOW, fma(whole, -_LN2_HIGH, x))
     series = polynomial(small, [1 / math.factorial(power) for power in range(1, form.exp_terms + 1)])
@@ -50,13 +52,13 @@ def _exp_parts(x: Expr) -> tuple[Expr, Expr]:
 
 
 def exp(x: Expr) -> Expr:
-    power, rest = _exp_parts(x)
-    return fma(power, rest, power)
+    half, rest = _exp_parts(x)
+    return fma(half, rest, half) * 2
 
 
 def expm1(x: Expr) -> Expr:
-    power, rest = _exp_parts(x)
-    return fma(power, rest, power - 1)
+    half, rest = _exp_parts(x)
+    return fma(half, rest, half - 0.5) * 2
 
 
 def log(x: Expr) -> Expr:
@@ -93,7 +95,7 @@ def erf(x: Expr) -> Expr:
     size = abs(x)
     size = select(size > 4, 4, size)
     negative = expm1(-size * polynomial(size, _ERF))
-    return select(x < 0, negative, -negative)
+    return select(x < 0, negative, 0 - negative)
 
 
 def cos_half_turns(x: Expr) -> Expr:
