@@ -150,8 +150,23 @@ class GraphBuilder:
     def map(self, function: Callable[..., Expr], refs: Sequence[Ref], dtype: DType, shape: tuple[int, ...]) -> Ref:
         """`function` of the elements of `refs`, broadcast to `shape`."""
         order = leading_order([ref.broadcast(shape) for ref in refs]) if refs and len(shape) > 1 else None
+        if order is not None and (short := self._short_axes(shape, order)):
+            refs = [self._repeated(ref.broadcast(shape), order, *short) for ref in refs]
         domain = Domain(shape)
         return self.state(domain, self.new(dtype, shape, order), function(*map(domain.load, refs)))
+
+    def _short_axes(self, shape: tuple[int, ...], order: Sequence[int]) -> tuple[int, int] | None:
+        """The two innermost axes of a large array, if the last is too short to fill a vector, as a norm's groups are."""
+        axes = [axis for axis in order if shape[axis] > 1]
+        short = len(axes) > 2 and shape[axes[-1]] * 4 < self.ctx.traits.vector_bytes
+        return (axes[-2], axes[-1]) if short and prod(shape) > self.ctx.traits.reduce_points else None
+
+    def _repeated(self, ref: Ref, order: Sequence[int], outer: int, inner: int) -> Ref:
+        """A small operand that is broadcast along `inner` only, written out so that vectors can span both axes."""
+        if ref.strides[inner] or not ref.strides[outer] or ref.span * ref.shape[inner] * 16 > prod(ref.shape):
+            return ref
+        shape = tuple([n if ref.strides[axis] or axis == inner else 1 for axis, n in enumerate(ref.shape)])
+        return self.arrange(ref._replace(shape=shape), order).broadcast(ref.shape)
 
     def copy(self, source: Ref, target: Ref) -> Ref:
         domain = Domain(target.shape)
@@ -178,6 +193,10 @@ class GraphBuilder:
             return self.map(lambda: const(identity(combine, dtype), dtype), [], dtype, kept_shape)
         order = leading_order(refs)
         long_axes = [axis for axis in order if axis in axes and shape[axis] > 1]
+        short = self._short_axes(shape, order)
+        if short and len(long_axes) > 1 and short[1] in axes and short[0] not in axes:
+            partial = self.reduce(combine, function, refs, long_axes[:-1])
+            return self.reduce(combine, same_value, [partial], long_axes[-1:])
         if long_axes:
             # A part should fit the cache, and leave other parts to other threads.
             outer, wanted = long_axes[0], self.ctx.traits.reduce_points
@@ -206,12 +225,12 @@ class GraphBuilder:
         return total
 
     def host(
-        self, function: Callable[..., None], inputs: Sequence[Ref], outputs: Sequence[Ref], guards: bool = False
+        self, function: Callable[..., None], inputs: Sequence[Ref], outputs: Sequence[Ref], **options: bool
     ) -> None:
         """Call Python in mid-program, on a Blob for each input and output."""
         windows = [(ref.access, ref.shape) for ref in (*inputs, *outputs)]
         reads, writes = ([ref.buffer for ref in refs] for refs in (inputs, outputs))
-        self.nodes.append(Host(self.names[0], function, windows, reads, writes, guards))
+        self.nodes.append(Host(self.names[0], function, windows, reads, writes, **options))
 
 
 def merged(refs: Sequence[Ref], axes: Sequence[int]) -> tuple[list[Ref], list[int], Callable[[Ref], Ref]]:

@@ -10,6 +10,7 @@ from math import prod
 from framework.graph.statements import Access, Buffer, Host, Loop, Node, Statement
 
 MOST_NODES = 400
+SCALAR_COST = 20  # a longer formula on the results of a reduction is better off with vectors of its own
 LARGE = 256  # elements: sharing a smaller input is no reason to join
 
 
@@ -174,6 +175,8 @@ def _join(group: Group, statement: Statement) -> bool:
     )
     per_row = any(factor[3] < 0 for factor in factors)
     if (theirs and (per_row or reduced not in ((), theirs))) or (group.kind == "contract" and not per_row):
+        return False
+    if per_row and group.kind == "map" and len(group.statements) == 1 and statement.cost > SCALAR_COST:
         return False
     members = group.statements
     if len(extents) > len(group.extents):

@@ -22,7 +22,7 @@ def _product(a: Expr, b: Expr) -> Expr:
 
 
 def contract(graph: GraphBuilder, a: Ref, b: Ref, axes: Sequence[int]) -> Ref:
-    """The sum of `a * b` over `axes`, which stay as 1. The operands have one shape, and stride 0 where they broadcast."""
+    """The sum of `a * b` over `axes`, which stay as 1. Both have one shape, with stride 0 where they broadcast."""
     refs, reduced, restore = merged([a, b], axes)
     shape = refs[0].shape
     if not reduced or 0 in shape or not a.dtype.is_floating_point:
@@ -72,6 +72,8 @@ def _tiled(graph: GraphBuilder, spread: Ref, vector: Ref, kept: int) -> Ref:
     results, depth = prod(shape[:kept]), prod(shape[kept:])
     panel = PANEL_VECTORS * traits.vector_bytes // arithmetic_type(vector.dtype).itemsize
     packs = bool(panel) and (vector.strides[axis] != 1 or _thrashes(vector, kept) or graph.is_invariant(vector))
+    if packs and panel >= shape[axis] >= panel // 2 and vector.span > spread.buffer.size:
+        panel = shape[axis] // 2 if shape[axis] % (panel // 2) == 0 else panel  # each thread packs what it will read
     in_panels = packs and shape[axis] > panel and shape[axis] % panel == 0
     if in_panels:
         spread, vector, kept = spread.split(axis, panel), vector.split(axis, panel), kept + 1
@@ -90,7 +92,12 @@ def _tiled(graph: GraphBuilder, spread: Ref, vector: Ref, kept: int) -> Ref:
     axes, outer = range(kept, len(spread.shape)), spread.shape[kept]
     parts = min(depth // traits.contract_depth if results <= FEW_RESULTS else 0, outer, MOST_PARTS)
     if traits.cache_bytes:  # parts that fit the cache, as long as their results are much smaller than their operands
-        sizes = sum(min(ref.span, ref.shape[kept] * abs(ref.strides[kept]) or ref.span) for ref in (spread, vector))
+        sizes = sum(min(ref.span, ref.buffer.size) for ref in (spread, vector))
+        # Problems that lie one after another in memory, such as attention's heads, are parts already.
+        smaller, larger = sorted((spread, vector), key=lambda ref: ref.span)
+        reach = abs(larger.strides[kept]) * (outer - 1)
+        problems = prod(larger.shape[at] for at in range(kept) if smaller.strides[at] and larger.strides[at] > reach)
+        sizes, results = sizes // problems, results // problems
         for_threads, for_cache = min(sizes // max(16 * results, FEW_RESULTS // 2), MOST_PARTS), sizes // PART_ELEMENTS
         parts = min(max(for_threads, min(for_cache, sizes // (2 * results))), outer)
     if parts >= 4:
@@ -110,5 +117,8 @@ def _packed(graph: GraphBuilder, vector: Ref, kept: int) -> Ref:
     """A copy in the order in which the tile reads it."""
     shape = tuple([extent if stride else 1 for extent, stride in zip(vector.shape, vector.strides, strict=True)])
     outer = [axis for axis in memory_order(shape, vector.strides) if axis < kept - 1]
-    order = [*outer, *range(kept, len(shape)), kept - 1]
+    summed = list(range(kept, len(shape)))
+    if prod(vector.shape) // vector.span <= 256:  # little use, so a plain transposition matters more than the reading
+        summed = [axis for axis in memory_order(shape, vector.strides) if axis >= kept]
+    order = [*outer, *summed, kept - 1]
     return graph.invariant(lambda: graph.arrange(vector._replace(shape=shape), order), vector).broadcast(vector.shape)

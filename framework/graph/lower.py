@@ -191,6 +191,12 @@ class Lowering(GraphBuilder):
         """Have `judge` see `summary`, one int64, and raise unless that is PASSED. No more state is written if so."""
         self._checks.append((self.arrange(summary), judge, self.origin))
 
+    def effect(self, function: Callable[..., None], inputs: Sequence[Ref], outputs: Sequence[Ref]) -> None:
+        """A host step that others see. Like a write of state it follows the checks so far, and is never done again."""
+        self._run_checks()
+        self._state_changed = True
+        self.host(function, inputs, outputs, has_effect=True)
+
     def _run_checks(self) -> None:
         checks, self._checks, state_changed = self._checks, [], self._state_changed
 

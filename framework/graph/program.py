@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from threading import get_ident
 
-from framework.devices.blob import Layout
+from framework.devices.blob import Blob, Layout
 from framework.devices.context import Context
-from framework.devices.launch import ARENA, HostStep, Launch, Phase, Plan, Pointer
+from framework.devices.launch import ARENA, HostStep, Launch, Phase, Plan, Pointer, Timing
 from framework.graph.fuse import fuse
 from framework.graph.kernels import Task, to_kernels
 from framework.graph.lower import Lowering
@@ -15,6 +16,8 @@ from framework.graph.simplify import simplify
 from framework.graph.slices import Sliced, slice_tasks
 from framework.graph.statements import Buffer, Host, Kernel, Loop
 from framework.graph.tape import Tape
+
+observers: dict[int, Callable[[Program, list[Timing]], None]] = {}  # by thread: who wants the times of its programs
 
 
 class Program:
@@ -34,14 +37,22 @@ class Program:
                 offsets, size = plan_memory(uses, run.count)
                 self._scratch.update(offsets)
                 self.plan.thread_bytes = max(self.plan.thread_bytes, size)
+        self.fixed = fixed
+        self.kernels: dict[int, Kernel] = {}  # by the id of the algorithm that is launched
         first_write = None
         for task in tasks:
-            if first_write is None and any(buffer.state for buffer in task.writes):
+            changes = any(buffer.state for buffer in task.writes) or (isinstance(task, Host) and task.has_effect)
+            if first_write is None and changes:
                 first_write = len(self.plan.steps)
             self.plan.steps += self._steps(ctx, task, 0)
         self.plan.first_write = len(self.plan.steps) if first_write is None else first_write
         self.executable = ctx.link(self.plan, fixed)
-        self.run = self.executable.run
+
+    def run(self, blobs: Sequence[Blob], numbers: Sequence[float]) -> None:
+        if observers and (observer := observers.get(get_ident())):
+            observer(self, self.executable.measure(blobs, numbers))
+        else:
+            self.executable.run(blobs, numbers)
 
     def _pointer(self, buffer: Buffer, start: int, turn: int, step: int = 0) -> Pointer:
         if buffer.parent is not None:
@@ -54,10 +65,12 @@ class Program:
 
     def _steps(self, ctx: Context, task: Task | Sliced, turn: int) -> Iterator[Phase | HostStep]:
         if isinstance(task, Kernel):
+            self.kernels[id(task.algorithm)] = task
             yield Phase([Launch(task.algorithm, tuple([self._pointer(*pointer, turn) for pointer in task.pointers]))])
         elif isinstance(task, Sliced):
             launches = []
             for kernel, steps in zip(task.kernels, task.steps, strict=True):
+                self.kernels[id(kernel.algorithm)] = kernel
                 moving = zip(kernel.pointers, steps, strict=True)
                 launches.append(Launch(kernel.algorithm, tuple([self._pointer(*at, turn, step) for at, step in moving])))
             yield Phase(launches, task.count)
@@ -67,7 +80,7 @@ class Program:
                 for (buffer, start, strides), shape in task.windows
                 if buffer is not None
             ]
-            yield HostStep(task.name, task.function, windows, task.guards)
+            yield HostStep(task.name, task.function, windows, task.guards, task.has_effect)
         else:
             for each in range(task.turns):
                 for inner in task.body:

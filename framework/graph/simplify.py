@@ -36,7 +36,7 @@ def drop_dead(nodes: list[Node]) -> list[Node]:
     for node in reversed(nodes):
         if (
             isinstance(node, Host)
-            and not node.writes
+            and (node.has_effect or not node.writes)
             or any(buffer.visible or buffer in needed for buffer in node.writes)
         ):
             needed.update(node.reads)
@@ -100,7 +100,8 @@ def _pays(user: Statement, load: Access, source: Statement, cheap: bool, only_us
 
 
 def _substitute(user: Statement, sources: dict[Access, Statement]) -> Statement:
-    values, names = {}, []
+    values: dict[Access, Expr] = {}
+    names: list[str] = []
     for load, source in sources.items():
         carry = translation(user.extents, load, source.extents, source.target)
         if carry is not None:
@@ -133,8 +134,8 @@ def elide_copies(nodes: list[Node]) -> list[Node]:
         source, others = copy.reads[0], [place for place in users[copy.reads[0]] if place != position and result[place]]
         moved = [_moved(result[place], copy) for place in others]
         if None not in moved:
-            for place, node in zip(others, moved, strict=True):
-                result[place] = node
+            for place, changed in zip(others, moved, strict=True):
+                result[place] = changed
             result[position] = None
             users[copy.writes[0]] += users.pop(source)
     return [node for node in result if node is not None]

@@ -118,7 +118,7 @@ class _Run:
             # Joining is no gain if it leaves either side with much larger slices than it would have alone.
             alone = self.counts(kernel.algorithm.extents[cut.axis], cut.most)
             wanted = max(self.wanted, self.enough(alone, cut.moving_bytes)) if alone else 0
-            if wanted and 2 * max(self.counts(divisible, most), default=0) > wanted:
+            if wanted and 2 * max(self.counts(divisible, most), default=0) >= wanted:
                 self.members.append((kernel, cut))
                 self.divisible, self.most, self.wanted = divisible, most, wanted
                 self.written.update(kernel.writes)

@@ -112,7 +112,7 @@ class Statement:
     @property
     def transposes(self) -> bool:
         """Whether it reads along one axis and writes along another."""
-        if 1 not in self.target.strides:
+        if self.reduced or 1 not in self.target.strides:
             return False
         axis = self.target.strides.index(1)
         return any(load.strides[axis] not in (0, 1) and 1 in load.strides for load in self.loads)
@@ -144,6 +144,7 @@ class Host:
     reads: list[Buffer]
     writes: list[Buffer] = field(default_factory=list)
     guards: bool = False
+    has_effect: bool = False  # beyond its writes, so it runs even if nothing reads them
 
 
 @dataclass(eq=False)

@@ -8,7 +8,7 @@ from typing import Any
 from framework.devices import Layout
 from framework.dtypes import arithmetic_type, int32
 from framework.math.arithmetic import Exp, Log, Rsqrt, Square, Where
-from framework.math.copies import CastCopy
+from framework.math.copies import CastCopy, Transform
 from framework.math.indexing import check_range
 from framework.math.operand import Operand, detach
 from framework.math.pointwise import broadcast_shapes
@@ -114,6 +114,12 @@ def SoftMaxBackward(in1: Operand, in2: Operand, *, axis: int) -> Any:
     return typed_like(in2 * (slope - Sum(slope * in2, (axis,))), in1.dtype)
 
 
+def _by_class(logits: Operand) -> Any:
+    """Short rows waste a vector, and each waits on its own sums, so lay many of them side by side instead."""
+    short = logits.shape[1] <= 32 <= logits.shape[0] and logits.blob.layout.ctx.traits.vector_bytes
+    return transposed(Transform(transposed(logits))) if short else logits
+
+
 def _is_target(logits: Operand, target: Operand) -> Any:
     return positions(logits, 1) == unsqueeze(CastCopy(target, int32), 1)
 
@@ -131,7 +137,7 @@ def SoftmaxCrossEntropy(logits: Operand, target: Operand, *, ignore_index: int, 
         )
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f'reduction must be "mean", "sum" or "none", got {reduction!r}')
-    shifted, peak = _shifted(widened("SoftmaxCrossEntropy", logits), 1)
+    shifted, peak = _shifted(_by_class(widened("SoftmaxCrossEntropy", logits)), 1)
     log_total = Log(Sum(Exp(shifted), (1,)))
     counts = CastCopy(target, int32) != ignore_index
     loss = Where(counts, squeeze(log_total - Sum(Where(_is_target(logits, target), shifted, 0), (1,)), 1), 0)
@@ -177,6 +183,7 @@ def _cross_entropy_gradient(
     reduction: str,
 ) -> Any:
     scale = g / out4 if reduction == "mean" else unsqueeze(g, 1) if reduction == "none" else g
+    logits = _by_class(logits)
     chances = Exp(logits - out2 - out3)
     slope = Where(_is_target(logits, target), chances - 1, chances) * scale
     return Where(unsqueeze(CastCopy(target, int32), 1) != ignore_index, slope, 0)

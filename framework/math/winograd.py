@@ -91,7 +91,7 @@ def _changed_tiles(image: Operand, side: int, matrix: str) -> Any:
 def correlate(x: Operand, taps: Operand, padding: Widths, size: tuple[int, ...]) -> Any:
     """(N, in, height, width) with taps (3, 3, in, out) gives (N, *size, out)."""
     batch, (inputs, outputs) = x.shape[0], taps.shape[2:]
-    filters = _Change(move_axis(Transform(taps), 2, 0), "filter", (1, 2, 0, 3))
+    filters = _Change(Transform(move_axis(taps, 2, 0)), "filter", (1, 2, 0, 3))
     samples = _changed_tiles(_padded(x, padding, size), SIDE, "input")
     sums = Contract(unsqueeze(samples, 4), Reshape(filters, (1, 1, SIDE * SIDE, inputs, outputs)), (3,))
     rows, columns = map(_tiles, size)

@@ -139,8 +139,10 @@ def plan_loops(algorithm: Algorithm, target: Target, fixed: bool) -> Loops:
     elif kept < len(extents) and cost < 40:
         # Several vectors at once hide the latency of the running total. Along a row, the count sets the order of the
         # sum, so it must not depend on `fixed` or on the kept axes.
-        least = 8 if axis >= kept else 1
-        lanes *= next((n for n in (4, 2) if extents[axis] % (n * lanes) == 0 and extents[axis] >= n * lanes * least), 1)
+        if axis >= kept:
+            lanes *= 4 if extents[axis] >= 32 * lanes else 1
+        else:
+            lanes *= next(count for count in (4, 2, 1) if extents[axis] % (count * lanes) == 0 or count == 1)
     elif fixed and across is None and kept == len(extents) and extents[axis] % lanes == 0 and prod(extents) >= ITEM_POINTS:
         lanes *= interleaving(algorithm, extents[axis] // lanes)
     blocks, points = [1] * kept, prod(extents[kept:])
