@@ -15,7 +15,7 @@ from framework.devices import native
 from framework.devices.blob import Blob, Storage
 from framework.devices.context import Context, Traits
 from framework.devices.device import Device
-from framework.devices.launch import FIRST_BLOB, NUMBERS, Executable, HostStep, Phase, Plan, Timing
+from framework.devices.launch import FIRST_BLOB, NUMBERS, Executable, HostStep, Phase, Plan, Pointer, Timing
 from framework.devices.pool import Pool, current_pool, get_num_threads, shared
 from framework.kernels.algorithm import Algorithm
 from framework.kernels.cpu import driver
@@ -26,6 +26,7 @@ CHUNK_CYCLES = 6_000  # less work than this is not worth handing to another thre
 WAKE_CYCLES = 100_000  # nor is less than this worth waking one
 SEGMENT_CYCLES = 200_000_000  # between looks at Ctrl-C
 CHUNKS_PER_THREAD = 16
+PREFETCHED_BYTES = range(1 << 14, 3 << 17)  # of a slice: less is not worth it, and more would not stay in the cache
 ALIGNMENT = 64
 
 
@@ -55,7 +56,7 @@ class CPUContext(Context):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         width = host_target().vector_bytes  # the parts of a long sum follow it, so that its error does not
-        self.traits = Traits(vector_bytes=width, cache_bytes=5 << 17, reduce_points=256 * width)
+        self.traits = Traits(vector_bytes=width, cache_bytes=3 << 18, reduce_points=256 * width)
 
     @property
     def threads(self) -> int:
@@ -70,8 +71,8 @@ class CPUContext(Context):
         address = block.__array_interface__["data"][0]
         return block, address + -address % ALIGNMENT
 
-    def write(self, storage: Storage, array: np.ndarray) -> None:
-        start = -storage.block.ctypes.data % ALIGNMENT
+    def write(self, storage: Storage, array: np.ndarray, start: int = 0) -> None:
+        start += -storage.block.ctypes.data % ALIGNMENT
         np.ndarray(array.shape, array.dtype, storage.block, start)[...] = array
 
     def read(self, blob: Blob) -> np.ndarray:
@@ -116,9 +117,11 @@ class CPUExecutable(Executable):
                 since_cut = 0
             start, cycles = len(words), 0.0
             words += [0, 0]
-            for algorithm, pointers in step.launches:
+            for (algorithm, pointers), ahead in zip(step.launches, _needed_next(step), strict=True):
+                pointers += ahead
                 if id(algorithm) not in built:
-                    kernel, sizes, items = schedule(algorithm, host_target(), self.fixed)
+                    stretches = tuple([pointer.per_slice for pointer in ahead])
+                    kernel, sizes, items = schedule(algorithm, host_target(), self.fixed, stretches)
                     built[id(algorithm)] = native.kernel_address(kernel), sizes, items, _cycles(algorithm)
                 address, sizes, items, each = built[id(algorithm)]
                 cycles += each * max(step.slices, 1)
@@ -147,7 +150,7 @@ class CPUExecutable(Executable):
         bases = self.pack(0, self.constants_address, arena.ptr if arena else 0, *addresses, *numbers)
         for start, end, host_step in table.segments:
             pool.drive(pool.address, start, end, bases)
-            if host_step is not None:
+            if host_step is not None and not (host_step.has_effect and pool.state[driver.PROFILING]):
                 host_step.function(*host_step.blobs(arena, blobs))
 
     def measure(self, blobs: Sequence[Blob], numbers: Sequence[float]) -> list[Timing]:
@@ -166,6 +169,26 @@ class CPUExecutable(Executable):
             Timing(algorithm.name, seconds * share / (sum(shares) or 1), algorithm, repeats)
             for share, (_, algorithm, repeats) in zip(shares, table.places, strict=True)
         ]
+
+
+def _needed_next(phase: Phase) -> list[tuple[Pointer, ...]]:
+    """For each contraction of a sliced phase, the memory that is first touched between it and the next contraction."""
+    ahead: list[list[Pointer]] = [[] for _ in phase.launches]
+    contractions = [position for position, launch in enumerate(phase.launches) if launch.algorithm.kind == "contract"]
+    seen: list[Pointer] = []
+    for position, launch in enumerate(phase.launches if contractions else ()):
+        for pointer in launch.pointers:
+            size = pointer.per_slice
+            if size in PREFETCHED_BYTES and not any(
+                p.slot == pointer.slot and abs(p.offset - pointer.offset) < size for p in seen
+            ):
+                seen.append(pointer)
+                before = [earlier for earlier in contractions if earlier < position]
+                # What a slice needs before its first contraction is fetched during the slice before it.
+                ahead[(before or contractions)[-1]].append(
+                    pointer._replace(offset=pointer.offset + size * (not before))
+                )
+    return [tuple(pointers[:3]) for pointers in ahead]
 
 
 def _chunks(phase: Phase, items: int, cycles: float, threads: int) -> int:

@@ -233,7 +233,9 @@ class Lowering(GraphBuilder):
 
         def moving(ref: Ref, distance: int) -> Ref:
             return (
-                ref._replace(buffer=Buffer(ref.dtype, ref.span, parent=ref.buffer, step=distance, start=ref.offset)) if distance else ref
+                ref._replace(buffer=Buffer(ref.dtype, ref.span, parent=ref.buffer, step=distance, start=ref.offset))
+                if distance
+                else ref
             )
 
         outer, remembered, self.nodes, self.remembered = self.nodes, self.remembered, [], {}

@@ -72,7 +72,9 @@ class Program:
             for kernel, steps in zip(task.kernels, task.steps, strict=True):
                 self.kernels[id(kernel.algorithm)] = kernel
                 moving = zip(kernel.pointers, steps, strict=True)
-                launches.append(Launch(kernel.algorithm, tuple([self._pointer(*at, turn, step) for at, step in moving])))
+                launches.append(
+                    Launch(kernel.algorithm, tuple([self._pointer(*at, turn, step) for at, step in moving]))
+                )
             yield Phase(launches, task.count)
         elif isinstance(task, Host):
             windows = [

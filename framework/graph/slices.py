@@ -59,7 +59,9 @@ def _cuts(algorithm: Algorithm) -> list[Cut]:
             moves[axis] = 0
             low, high = offset + sum(m for m in moves if m < 0), offset + sum(m for m in moves if m > 0)
             known = ranges.get(pointer, (low, high))
-            ranges[pointer] = None if known is None or position in indirect else (min(known[0], low), max(known[1], high))
+            ranges[pointer] = (
+                None if known is None or position in indirect else (min(known[0], low), max(known[1], high))
+            )
             if pointer is not None and position not in unstored:
                 moving[pointer] = abs(steps[axis]) * algorithm.extents[axis] * algorithm.dtypes[pointer].itemsize
         else:
@@ -171,7 +173,9 @@ def slice_tasks(tasks: list[Task], cache_bytes: int, threads: int) -> list[Task 
     """A task that cannot join the open run goes before it if it does not depend on it, and else waits until after."""
     users = Counter(buffer for task in tasks for buffer in {*task.reads, *task.writes})
     result: list[Task | Sliced] = []
-    queue = [replace(t, body=slice_tasks(t.body, cache_bytes, threads)) if isinstance(t, Loop) else t for t in tasks][::-1]
+    queue = [replace(t, body=slice_tasks(t.body, cache_bytes, threads)) if isinstance(t, Loop) else t for t in tasks][
+        ::-1
+    ]
     worthy = _worth_slicing(tasks)
     while queue:
         run = _Run(threads, cache_bytes)

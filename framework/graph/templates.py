@@ -42,7 +42,10 @@ def _times(matrix: Matrix, column: Sequence[Expr]) -> list[Expr]:
         halves = [[(weight, term) for at, weight, term in terms if at % 2 == odd] for odd in (0, 1)]
         if all(halves) and (mirror in matrix or opposite in matrix):
             signs = [1 if half[-1][0] > 0 else -1 for half in halves]
-            sums = [_weighted_sum([(weight * sign, term) for weight, term in half]) for half, sign in zip(halves, signs, strict=True)]
+            sums = [
+                _weighted_sum([(weight * sign, term) for weight, term in half])
+                for half, sign in zip(halves, signs, strict=True)
+            ]
             results.append(_weighted_sum(list(zip(signs, sums, strict=True))))
         else:
             results.append(_weighted_sum(halves[0] + halves[1]))
@@ -58,13 +61,17 @@ def _transform(name: str, matrix: Matrix, dtype: DType, shape: tuple[int, ...], 
         for pointer, (each, side) in enumerate(zip(strides, sides, strict=True))
         for row, column in product(range(side), repeat=2)
     )
-    loads = [[Expr("load", (), dtype, row * sides[0] + column) for row in range(sides[0])] for column in range(sides[0])]
+    loads = [
+        [Expr("load", (), dtype, row * sides[0] + column) for row in range(sides[0])] for column in range(sides[0])
+    ]
     halfway = [_times(matrix, column) for column in loads]
     listing = Listing()
     for value in (value for column in halfway for value in column):
         listing.add(value)
     values = [listing.add(value) for row in zip(*halfway, strict=True) for value in _times(matrix, row)]
-    steps = tuple([Step(target, value, None, None, 0, False, True) for target, value in enumerate(values, sides[0] ** 2)])
+    steps = tuple(
+        [Step(target, value, None, None, 0, False, True) for target, value in enumerate(values, sides[0] ** 2)]
+    )
     extents = tuple([extent for _, extent in runs])
     return Algorithm(name, "map", extents, len(runs), (dtype, dtype), maps, tuple(listing.positions), steps)
 

@@ -237,6 +237,10 @@ class LLVMBuilder(Builder):
             )
             self.invoke(name, [value, *args], None)
 
+    def prefetch(self, address: Value) -> None:
+        """Start to fetch a line into the second-level cache. Any address is safe."""
+        self.invoke("llvm.prefetch.p0", [address, *(self.const(flag, int32) for flag in (0, 2, 1))], None)
+
     def _masked(
         self, verb: str, address: Value, dtype: DType, lanes: int, mask: Value | None
     ) -> tuple[str, list[Value]]:

@@ -40,7 +40,13 @@ def _matrices() -> dict[str, Matrix]:
     scales = [prod(point - other for other in rest) for point, rest in zip(_POINTS, others, strict=True)]
     samples = [np.pad(np.poly(roots)[::-1], (0, SIDE - 1 - len(roots))) for roots in (*others, _POINTS)]
     taps = powers(TAPS) / np.array([*scales, 1])[:, None]
-    found = {"input": np.array(samples), "filter": taps, "output": powers(TILE).T, "slope": powers(TILE), "taps": taps.T}
+    found = {
+        "input": np.array(samples),
+        "filter": taps,
+        "output": powers(TILE).T,
+        "slope": powers(TILE),
+        "taps": taps.T,
+    }
     return {name: tuple(map(tuple, matrix.tolist())) for name, matrix in found.items()}
 
 
@@ -66,7 +72,9 @@ def _tiles(extent: int) -> int:
     return -(-extent // TILE)
 
 
-def suits(x: Operand, channels: int, size: tuple[int, ...], kernel: Any, stride: Any, dilation: Any, groups: int) -> bool:
+def suits(
+    x: Operand, channels: int, size: tuple[int, ...], kernel: Any, stride: Any, dilation: Any, groups: int
+) -> bool:
     """Whether the products that are saved outweigh the changes of basis. `channels` and `size` are the output's."""
     lanes = x.blob.layout.ctx.traits.vector_bytes // 4
     plain = (tuple(kernel), stride, dilation, groups) == ((TAPS, TAPS), (1, 1), (1, 1), 1) and x.dtype is float32
@@ -78,14 +86,20 @@ def suits(x: Operand, channels: int, size: tuple[int, ...], kernel: Any, stride:
 
 def _padded(x: Operand, padding: Widths, size: tuple[int, ...]) -> Any:
     """Channels last, with room for whole tiles."""
-    widths = [(before, _tiles(n) * TILE + 2 - before - extent) for (before, _), n, extent in zip(padding, size, x.shape[2:], strict=True)]
+    widths = [
+        (before, _tiles(n) * TILE + 2 - before - extent)
+        for (before, _), n, extent in zip(padding, size, x.shape[2:], strict=True)
+    ]
     return Pad(move_axis(x, 1, -1), 0, ((0, 0), *widths, (0, 0)))
 
 
 def _changed_tiles(image: Operand, side: int, matrix: str) -> Any:
     """(N, height, width, C) as (N, tiles, 36, C)."""
     tiles = move_axis(Windows(Windows(image, 1, side, TILE), 2, side, TILE), 3, -1)
-    return Reshape(_Change(tiles, matrix, tuple(range(6))), (image.shape[0], tiles.shape[1] * tiles.shape[2], SIDE * SIDE, image.shape[3]))
+    return Reshape(
+        _Change(tiles, matrix, tuple(range(6))),
+        (image.shape[0], tiles.shape[1] * tiles.shape[2], SIDE * SIDE, image.shape[3]),
+    )
 
 
 def correlate(x: Operand, taps: Operand, padding: Widths, size: tuple[int, ...]) -> Any:

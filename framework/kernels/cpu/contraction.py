@@ -8,7 +8,7 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
-from framework.dtypes import arithmetic_type
+from framework.dtypes import arithmetic_type, uint8
 from framework.kernels.algorithm import Algorithm
 from framework.kernels.builder import Index, Value
 from framework.kernels.cpu.nest import Lanes, Nest, interleaving
@@ -17,6 +17,7 @@ from framework.kernels.cpu.target import Target
 PANEL_BYTES = 128 * 1024  # of the vector operand in one pass over the rows: it should stay in the second-level cache
 ITEM_PRODUCTS = 1 << 18
 LINE_BYTES = 64
+MOST_LINES = 24  # prefetched by one tile for later kernels
 MOST_TILES = 32  # to an item: their sums wait on the stack between passes
 
 
@@ -73,6 +74,11 @@ class Contraction(NamedTuple):
             corner = [span.tile_start for span in spans]
             if self.fetched:
                 self._write_prefetches(nest, corner)
+            for cursor, lines in nest.ahead:
+                start = cursor.get()
+                with builder.loop(0, lines * LINE_BYTES, LINE_BYTES) as byte:
+                    builder.prefetch(builder.address(start, uint8, [byte]))
+                cursor.set(builder.address(start, uint8, [lines * LINE_BYTES]))
             sums = self._write_sums(nest, stack, corner, summed)
             if len(algorithm.steps) == 1 and not self.carried:
                 self._write_stores(nest, corner, sums)
@@ -84,6 +90,14 @@ class Contraction(NamedTuple):
                     self._write_epilogue(nest, stack, *spans)
             else:
                 self._write_epilogue(nest, stack, *spans)
+
+    def lines_per_tile(self, algorithm: Algorithm, stretches: tuple[int, ...]) -> tuple[int, ...]:
+        """How to spread the prefetching of so many bytes over the tiles, without asking for too much at once."""
+        tile, depth = self.tile, algorithm.extents[algorithm.kept]
+        results = prod(algorithm.extents[: algorithm.kept])
+        tiles = -(-results // (tile.rows * tile.layers * tile.vectors * self.lanes))
+        tiles *= -(-depth // self.blocks[-1]) if self.carried else 1
+        return tuple([min(-(-size // LINE_BYTES // tiles), MOST_LINES // len(stretches)) for size in stretches])
 
     def _bounds(self, nest: Nest, axis: int | None) -> tuple[Index, Index]:
         return (0, 1) if axis is None else nest.bounds[axis]
@@ -170,7 +184,7 @@ class Contraction(NamedTuple):
                 place = builder.address(stack, dtype, [line, columns.skipped, column])
                 self._move(nest, layers.tile_start + layer, rows.tile_start + row, start + column)
                 point = nest.point(lanes)
-                point.finish(first, builder.load(place, dtype, lanes.count, lanes.mask))
+                point.finish(first, builder.load(place, dtype, lanes.width, lanes.mask))
                 for step in others:
                     point.run(step)
         nest.bounds[self.axis] = outer_bounds
@@ -260,4 +274,6 @@ def plan_contraction(algorithm: Algorithm, target: Target, fixed: bool) -> Contr
         if found.pointer is not None and position not in (spread, vector, *unstored) and depth >= 32 and not carried
         if found.strides[axis] == 1 and tile.row_axis is not None and found.strides[tile.row_axis]
     )
-    return Contraction(tuple(order), tuple(blocks), spread, vector, axis, lanes, tile, extents[axis] < width, carried, fetched)
+    return Contraction(
+        tuple(order), tuple(blocks), spread, vector, axis, lanes, tile, extents[axis] < width, carried, fetched
+    )

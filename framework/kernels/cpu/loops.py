@@ -143,7 +143,13 @@ def plan_loops(algorithm: Algorithm, target: Target, fixed: bool) -> Loops:
             lanes *= 4 if extents[axis] >= 32 * lanes else 1
         else:
             lanes *= next(count for count in (4, 2, 1) if extents[axis] % (count * lanes) == 0 or count == 1)
-    elif fixed and across is None and kept == len(extents) and extents[axis] % lanes == 0 and prod(extents) >= ITEM_POINTS:
+    elif (
+        fixed
+        and across is None
+        and kept == len(extents)
+        and extents[axis] % lanes == 0
+        and prod(extents) >= ITEM_POINTS
+    ):
         lanes *= interleaving(algorithm, extents[axis] // lanes)
     blocks, points = [1] * kept, prod(extents[kept:])
     for inner in sorted(range(kept), key=lambda inner: (inner == axis, inner == across, inner), reverse=True):

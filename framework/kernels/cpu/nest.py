@@ -6,18 +6,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from framework.dtypes import DType, int32, int64
+from framework.dtypes import DType, int64
 from framework.kernels.algorithm import Algorithm
 from framework.kernels.builder import Index, Value
-from framework.kernels.llvm import LLVMBuilder
+from framework.kernels.llvm import LLVMBuilder, Variable
 from framework.kernels.point import Point
 
 
 class Lanes(NamedTuple):
-    """The vector that a point stands for: `count` neighbours along `axis`, of which those in `mask` exist."""
+    """The vector that a point stands for: `width` neighbours along `axis`, of which those in `mask` exist."""
 
     axis: int
-    count: int
+    width: int
     mask: Value | None
 
 
@@ -33,10 +33,11 @@ class Nest:
     def __init__(self, builder: LLVMBuilder, algorithm: Algorithm, pointers: Sequence[Value]) -> None:
         self.builder, self.algorithm, self.pointers = builder, algorithm, pointers
         self.written = algorithm.written
+        self.ahead: list[tuple[Variable, Index]] = []  # what to prefetch next, and how many lines at a time
         self.indices: list[Index] = [0] * len(algorithm.extents)
         self.bounds: list[tuple[Index, Index]] = [(0, extent) for extent in algorithm.extents]  # start and count
 
-    def enter_item(self, item: Index, order: Sequence[int], blocks: Sequence[Index]) -> None:
+    def enter_item(self, item: Value, order: Sequence[int], blocks: Sequence[Index]) -> None:
         """Narrow the bounds to one item. The last axis of `order` changes fastest."""
         for axis in reversed(order):
             extent, block = self.algorithm.extents[axis], blocks[axis]
@@ -97,7 +98,7 @@ class VectorPoint(Point):
         stride = self.algorithm.maps[index_map].strides[self.lanes.axis] if self.lanes else 0
         if self.lanes is None or stride == 0:
             return 0
-        return self.builder.op("mul", (self.builder.ramp(self.lanes.count), self.builder.index(stride)), int64)
+        return self.builder.op("mul", (self.builder.ramp(self.lanes.width), self.builder.index(stride)), int64)
 
     def position(self, index_map: int) -> Value:
         return super().position(index_map) + self._lane_offsets(index_map)
@@ -111,7 +112,7 @@ class VectorPoint(Point):
         if lanes and (scattered or strides[lanes.axis] != 1):
             terms.append(self._lane_offsets(index_map))
         address = self.builder.address(self.nest.pointers[pointer], self.nest.dtype(index_map), terms)
-        return (address, lanes.count, lanes.mask) if lanes else (address, 1, None)
+        return (address, lanes.width, lanes.mask) if lanes else (address, 1, None)
 
     def load(self, index_map: int, extra: Value | None = None) -> Value:
         if index_map in self.staged:
@@ -121,8 +122,7 @@ class VectorPoint(Point):
         return self.builder.load(address, self.nest.dtype(index_map), count, mask, pure=constant)
 
     def prefetch(self, index_map: int) -> None:
-        read, second_level, data = (self.builder.const(flag, int32) for flag in (0, 2, 1))
-        self.builder.invoke("llvm.prefetch.p0", [self._address(index_map, None)[0], read, second_level, data], None)
+        self.builder.prefetch(self._address(index_map, None)[0])
 
     def store(self, index_map: int, value: Value, extra: Value | None = None) -> None:
         address, count, mask = self._address(index_map, extra)
