@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from heapq import heappop, heappush
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from framework import math as M
+from framework.autograd.origins import tracked_backward
 from framework.devices import Storage
 from framework.math.dispatch import Call, local, modes
 from framework.math.history import Node, edge_of
@@ -15,6 +17,9 @@ from framework.math.records import CallNode, Composite
 from framework.math.writes import strided_copy
 
 Edge = tuple[Any, int]
+
+# While a key lives, each `backward` ends by calling its function with it and the ids of the tensors that were reached.
+after_backward: WeakKeyDictionary[Any, Callable[[Any, set[int]], None]] = WeakKeyDictionary()
 
 
 def _leading_to(roots: Sequence[Edge | None], targets: set[Edge]) -> set[Node]:
@@ -46,7 +51,14 @@ class _Pass:
         roots = [edge_of(tensor) for tensor in tensors]
         useful = None if targets is None else _leading_to(roots, targets)
         self._send(roots, grads)
+        self._run(retain, targets, useful, local.state.tape is None)
+
+    def _run(self, retain: bool, targets: set[Edge] | None, useful: set[Node] | None, may_compile: bool) -> None:
+        listeners = local.state.listeners
         while self._queue:
+            if may_compile and (compiler := self._queue[0][1].compiler) is not None:
+                compiler(lambda: self._run(retain, targets, useful, False))
+                return
             node = heappop(self._queue)[1]
             incoming, needs = self._waiting.pop(node), node.needs
             if node.hooks:
@@ -57,7 +69,7 @@ class _Pass:
                 if node not in useful:
                     continue
                 needs = tuple([edge is not None and (edge[0] in useful or edge in targets) for edge in node.edges])
-            outgoing = node.backward(incoming, needs)
+            outgoing = tracked_backward(node, incoming, needs) if listeners else node.backward(incoming, needs)
             if type(node) is not CallNode:
                 self.seen.update(grad.blob.storage for grad in (*incoming, *outgoing) if grad is not None)
                 outgoing = [grad if need else None for grad, need in zip(outgoing, needs, strict=True)]
@@ -119,6 +131,10 @@ def backward(
         for edge, grad in done.reached.items():
             if grad is not None:
                 _accumulate(edge[0] if owners is None else owners[edge], grad, done.seen, create_graph)
+        if after_backward:
+            reached = {id(edge[0]) for edge in done.reached}
+            for key, finish in list(after_backward.items()):
+                finish(key, reached)
     finally:
         state.grad_enabled = before
 

@@ -1,91 +1,92 @@
-"""The programs of one compiled function, and when it pays to build another."""
+"""The programs of one compiled function, and when it pays to build another, or to record at all."""
 
 from __future__ import annotations
 
-from collections import OrderedDict
+import threading
+from collections import Counter, OrderedDict, deque
 from dataclasses import dataclass
-from typing import Any
 
-from framework.devices import Blob, Context, Layout, Storage
-from framework.dtypes import uint8
-from framework.graph.lower import CheckFailedError
+from framework.devices import Context
 from framework.graph.program import Program
-from framework.graph.tape import Tape, places
+from framework.graph.tape import Tape
 
-MOST_PROGRAMS = 64
-FREE_BUILDS = 8  # programs that are built on first sight
+MOST_PROGRAMS = 128
+FREE_CALLS = 8  # whose tapes are built on first sight,
+FREE_BUILDS = 64  # unless there are more than this in all,
+FREE_SHAPES = 3  # or than this with the same functions in the same order
 MOST_SIGHTINGS = 4096
+PATIENCE = 8  # calls that may run unfused before recording stops for a while
+LONGEST_REST = 256  # calls
 
 
 @dataclass
 class Run:
-    """One piece of the latest call. It has no program if it ran unfused."""
+    """One piece of a call. It has no program if it ran unfused."""
 
+    ctx: Context
+    entries: tuple[tuple[object, ...], ...]
+    kept: tuple[int, ...]
     program: Program | None
-    calls: int
     reason: str | None  # why it ended before the call did
 
 
 class Programs:
-    """Once the free builds are spent, a tape must keep coming back before it gets one, and more so after each."""
+    """Once the free builds are spent, a tape must keep coming back before it gets one, and more often after each."""
 
     def __init__(self) -> None:
-        self.known: OrderedDict[Any, Program] = OrderedDict()
-        self.sightings: dict[int, int] = {}
         self.builds = 0
-        self.runs: list[Run] = []
+        self.rest = 0  # calls that are still to run eagerly
+        self.latest: list[Run] = []
+        self._known: OrderedDict[object, Program] = OrderedDict()
+        self._lock = threading.RLock()
+        self._free: Counter[int] = Counter()  # builds, by the functions on the tape
+        self._free_calls, self._built_freely = 0, False
+        self._sightings: Counter[int] = Counter()
+        self._recent: deque[int] = deque(maxlen=4)  # the latest calls that had unfused pieces
+        self._credit, self._next_rest = PATIENCE, PATIENCE
 
-    def find(self, ctx: Context, tape: Tape, kept: tuple[int, ...]) -> Program | None:
-        key = tuple(tape.entries), kept
-        program = self.known.get(key)
-        if program is not None:
-            self.known.move_to_end(key)
-            return program
-        if self.builds >= FREE_BUILDS:
-            if len(self.sightings) >= MOST_SIGHTINGS:
-                self.sightings.clear()
-            seen = self.sightings[hash(key)] = self.sightings.get(hash(key), 0) + 1
-            if seen < 4 * (self.builds - FREE_BUILDS + 1):
-                return None
-            del self.sightings[hash(key)]
-        self.builds += 1
-        program = self.known[key] = Program(ctx, tape, kept, fixed=True)
-        if len(self.known) > MOST_PROGRAMS:
-            self.known.popitem(last=False)
-        return program
+    def find(self, ctx: Context, tape: Tape, kept: tuple[int, ...], reason: str | None) -> Run:
+        entries = tuple(tape.entries)
+        key = entries, kept
+        with self._lock:
+            program = self._known.get(key)
+            if program is not None:
+                self._known.move_to_end(key)
+            elif self._is_free(tape) or self._has_earned(hash(key)):
+                program = self._known[key] = Program(ctx, tape, kept, fixed=True)
+                self.builds += 1
+                if len(self._known) > MOST_PROGRAMS:
+                    self._known.popitem(last=False)
+        return Run(ctx, entries, kept, program, reason)
 
-    def run(self, ctx: Context, tape: Tape, alive: dict[int, Storage], reason: str | None) -> None:
-        program = self.find(ctx, tape, tuple(alive))
-        self.runs.append(Run(program, len(tape.entries), reason))
-        if program is None:
-            self.run_unfused(tape, alive, len(tape.entries))
-        else:
-            whole = Layout(ctx, uint8, ())  # a program needs only to know where a storage starts
-            program.run(tape.found + [Blob(ctx.provide(storage), whole) for storage in alive.values()], tape.numbers)
+    def _is_free(self, tape: Tape) -> bool:
+        if self._free_calls >= FREE_CALLS or self._free.total() >= FREE_BUILDS:
+            return False
+        family = hash(tuple([entry[0].function.name for entry in tape.entries]))
+        if self._free[family] >= FREE_SHAPES * max(1, 64 // len(tape.entries) ** 2):  # short tapes are often alike
+            return False
+        self._free[family] += 1
+        self._built_freely = True
+        return True
 
-    def run_unfused(self, tape: Tape, alive: dict[int, Storage], count: int) -> None:
-        """Run the first `count` entries one by one, on the eager kernels."""
-        last_use = {slot: position for position, entry in enumerate(tape.entries) for slot in entry[1::2]}
-        made: dict[int, Storage] = {}
-        numbers, next_slot = iter(tape.numbers), 0
-        for position, entry in enumerate(tape.entries[:count]):
-            values: list[Any] = []
-            for slot, offset, layout in places(entry):
-                if slot is None or layout is None:
-                    values.append(layout and next(numbers))
-                elif slot >= 0:
-                    values.append(Blob(made[slot], layout, offset))
-                else:
-                    values.append(Blob(tape.found[~slot].storage, layout, tape.found[~slot].offset + offset))
-            try:
-                outputs = entry[0].run(values)
-            except Exception as error:
-                if entry[0].function.name == "CheckRange":
-                    raise CheckFailedError(error, position, state_changed=True) from None
-                raise
-            for slot, output in enumerate(outputs, next_slot):
-                made[slot] = output.storage.move_to(alive[slot]) if slot in alive else output.storage
-            next_slot += len(outputs)
-            for slot in (*entry[1::2], *range(next_slot - len(outputs), next_slot)):
-                if last_use.get(slot, position) <= position:
-                    made.pop(slot, None)
+    def _has_earned(self, key: int) -> bool:
+        if len(self._sightings) >= MOST_SIGHTINGS:
+            self._sightings.clear()
+        self._sightings[key] += 1
+        return self._sightings[key] >= 4 * (self.builds - self._free.total() + 1)
+
+    def review(self, runs: list[Run]) -> None:
+        """Take note of a finished call. Recording one that then runs unfused is a loss, unless it keeps recurring."""
+        self.latest = runs
+        self._free_calls, self._built_freely = self._free_calls + self._built_freely, False
+        unfused = [run.entries for run in runs if run.program is None]
+        if 2 * sum(map(len, unfused)) <= sum(len(run.entries) for run in runs):
+            self._credit = min(self._credit + 1, PATIENCE)
+            self._next_rest = PATIENCE if self._credit == PATIENCE else self._next_rest
+            return
+        key = hash(tuple(unfused))
+        self._credit -= 0 if key in self._recent else 2
+        self._recent.append(key)
+        if self._credit <= 0:
+            self.rest, self._credit = self._next_rest, 3
+            self._next_rest = min(2 * self._next_rest, LONGEST_REST)

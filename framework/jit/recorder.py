@@ -6,18 +6,23 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
-from framework.devices import Blob, Layout
+from framework.devices import Blob, Layout, Storage
 from framework.dtypes import uint8
 from framework.graph.lower import CheckFailedError
 from framework.graph.tape import Tape
-from framework.jit.programs import Programs
+from framework.jit.interrupts import Interrupts
+from framework.jit.programs import Programs, Run
+from framework.jit.unfused import run_unfused
 from framework.math import Assign
-from framework.math.dispatch import Call, modes, snapshot
+from framework.math.dispatch import Call, local, modes, snapshot
 from framework.math.operand import wrap
 
 MOST_ENTRIES = 20_000  # a longer tape is run in pieces, which bounds the time to compile each
+MOST_RUNS = 256  # that are remembered of one call
+MOST_COPIED_BYTES = 1 << 20  # of shared memory, rather than split the step
 _LIBRARY = tuple(str(Path(__file__).parents[2] / package / "_")[:-1] for package in ("framework", "layers", "optim"))
 
 
@@ -43,6 +48,23 @@ def users_line() -> Line:
     return Line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 
 
+class Journal:
+    """What a trial needs to know of a call, beside its program."""
+
+    def __init__(self) -> None:
+        self.events: list[str] = []  # what only Python can do again
+        self.constants: set[Storage] = set()  # made from host data
+        self.copies: dict[Storage, Blob] = {}  # of memory that NumPy shares
+        self.tape = Tape()
+        self.alive: dict[int, Storage] = {}
+        self.grads: list[tuple[Any, Any]] = []  # tensors and their old gradients, until the first check
+        self.outlasting: list[Any] = []  # the old gradients that were still in place then
+
+    def note_check(self) -> None:
+        self.outlasting += [old for owner, old in self.grads if owner._grad is old]
+        self.grads = []
+
+
 class Recorder(Tape):
     """Another thread that reads a pending tensor runs the tape itself, hence the lock."""
 
@@ -51,13 +73,46 @@ class Recorder(Tape):
         self.programs = programs
         self.lock = threading.RLock()
         self.ctx: Any = None
-        self.events: list[str] = []  # what Python did beside the calls
         self.check_lines: dict[int, Line] = {}  # by entry
+        self.runs: list[Run] = []
+        self.journal: Journal | None = None
+        self._interrupts: Interrupts | None = None
 
-    def notice(self, event: str) -> None:
-        self.events.append(event)
+    def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.programs.rest > 0:
+            self.programs.rest -= 1
+            return function(*args, **kwargs)
+        state = local.state
+        interrupts = self._interrupts = Interrupts(self._is_busy)
+        try:
+            state.tape = self
+            return function(*args, **kwargs)
+        finally:
+            state.tape = None
+            try:
+                self.flush(None)
+                self.programs.review(self.runs)
+            finally:
+                self._interrupts = None
+                interrupts.close()
+
+    def _is_busy(self, frame: FrameType | None) -> bool:
+        """Whether state is about to be written, or the framework is in the middle of something."""
+        while frame is not None and frame.f_code is not Recorder.call.__code__:
+            if frame.f_code in (Recorder.append.__code__, Recorder.flush.__code__):
+                return True
+            frame = frame.f_back
+        return local.state.tape is not self or any(slot < 0 for slot in self.written)
+
+    def notice(self, event: str, constant: Blob | None = None) -> None:
+        if self.journal is not None and constant is not None:
+            self.journal.constants.add(constant.storage)
+        elif self.journal is not None:
+            self.journal.events.append(f"{event} at {users_line()}")
 
     def before_check(self, index: Blob, check: Callable[[], None]) -> None:
+        if self.journal is not None:
+            self.journal.note_check()
         if index.storage.tape is None and index.layout.ctx.device.type == "cpu":
             with modes(tape=None):
                 check()
@@ -81,8 +136,8 @@ class Recorder(Tape):
             if blob.storage.tape is not self:
                 blob.storage.settle()
         shared = {position: blob for position, blob in blobs.items() if blob.storage.shared}
-        self.notice("used memory that NumPy shares")
         if any(position in shared for position in call.writes):
+            self.notice("wrote to memory that NumPy shares")
             self.flush("memory that NumPy shares was written")
             return call.run(operands)
         # Picking a batch from a whole data set is cheaper than copying the data set.
@@ -90,11 +145,15 @@ class Recorder(Tape):
         picks = call.function.name in ("Gather", "Take") or spanned > 4 * sum(
             blob.layout.nbytes for blob in shared.values()
         )
+        picks &= not any(blob.storage.tape is self for blob in blobs.values()) or spanned > MOST_COPIED_BYTES
         if picks and not call.writes and spanned > sum(layout.nbytes for layout in call.outputs):
+            self.notice("picked from memory that NumPy shares")
             return call.run(operands)
         with modes(tape=None):
             for position, blob in shared.items():
                 operands[position] = snapshot(blob)
+                if self.journal is not None:
+                    self.journal.copies[operands[position].storage] = blob
         return super().append(call, operands)
 
     def flush(self, reason: str | None = "a value was read") -> None:
@@ -111,21 +170,36 @@ class Recorder(Tape):
             for storage in (*alive.values(), *(tape.found[~slot].storage for slot in tape.written if slot < 0)):
                 storage.tape = None
             try:
-                self.programs.run(self.ctx, tape, alive, reason and f"{reason} at {users_line()}")
+                self._run(tape, alive, reason and f"{reason} at {users_line()}")
             except CheckFailedError as failure:
                 # As in eager code, what came before the check takes effect, and nothing after it.
                 self._zero(alive.values())
                 if not failure.state_changed:
-                    self.programs.run_unfused(tape, alive, failure.entry)
+                    run_unfused(tape, alive, failure.entry)
                 error, line = failure.error, lines.get(failure.entry)
             except BaseException:
                 self._zero(alive.values())
                 raise
             else:
+                if self._interrupts is not None and reason is not None:
+                    self._interrupts.deliver()
                 return
             if line is not None:
                 line.throw(error)
             raise error
+
+    def _run(self, tape: Tape, alive: dict[int, Storage], reason: str | None) -> None:
+        if self.journal is not None:
+            self.journal.tape, self.journal.alive = tape, alive
+        run = self.programs.find(self.ctx, tape, tuple(alive), reason)
+        if len(self.runs) < MOST_RUNS:
+            self.runs.append(run)
+        if run.program is None:
+            run_unfused(tape, alive, len(tape.entries))
+        else:
+            whole = Layout(self.ctx, uint8, ())  # a program needs only to know where a storage starts
+            outputs = [Blob(self.ctx.provide(storage), whole) for storage in alive.values()]
+            run.program.run(tape.found + outputs, tape.numbers)
 
     def _zero(self, storages: Any) -> None:
         """Tensors that a failed step never computed must still be safe to read. Zero is also fresh optimizer state."""

@@ -20,6 +20,7 @@ class Node:
     edges: Sequence[tuple[Any, int] | None] = ()
     needs: tuple[bool, ...] = ()
     hooks: dict[int, dict[Any, Any]] | None = None  # by output
+    compiler: Any = None  # of the compiled call that returned its output: it runs the rest of a backward pass
 
     def backward(self, grads: list[Any], needs: tuple[bool, ...]) -> Sequence[Any]:
         """The operands' gradients, from the outputs'. Either may be None."""

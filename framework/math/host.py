@@ -15,18 +15,18 @@ from framework.math.history import Node, attach, needs_grad
 from framework.math.operand import FUNCTIONS, Operand, wrap
 
 
-def _notice(event: str) -> None:
+def _notice(event: str, constant: Blob | None = None) -> None:
     """Tell the recorder, if there is one, of something that it cannot do again without Python."""
     if local.state.tape is not None:
-        local.state.tape.notice(event)
+        local.state.tape.notice(event, constant)
 
 
 def upload(array: Any, device: Device) -> Any:
     """A tensor with a copy of a NumPy array."""
-    _notice("made a tensor from host data")
     ctx, dtype = Device(device).ctx, dtypes.from_numpy(array.dtype)
     blob = ctx.empty(Layout(ctx, dtype, array.shape))
     ctx.write(blob.storage, np.asarray(array, dtype.numpy))
+    _notice("made a tensor from host data", blob)
     return wrap(blob)
 
 

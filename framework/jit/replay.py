@@ -1,0 +1,267 @@
+"""Writes the function that stands in for a recorded call: its guard, its program, and the objects that it left."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from framework.devices import Blob, Layout, Storage
+from framework.devices.launch import HostStep
+from framework.dtypes import uint8
+from framework.graph.lower import CheckFailedError
+from framework.jit.guard import Guard, Held, Place
+from framework.jit.programs import Run
+from framework.jit.purity import UnsafeError, is_constant, same
+from framework.jit.recorder import Journal
+from framework.math.history import Node, next_sequence
+from framework.math.operand import Operand
+from framework.math.records import CallNode
+from framework.math.writes import AssignBackward
+
+FACTS_PER_CALL = 300  # a longer guard would cost about as much as recording
+_NODE_CONSTANTS = ("call", "plan", "compiler", "base", "window", "value")
+
+
+def _sole_references() -> int:
+    """What `getrefcount` says of an object that only one attribute and one local variable hold."""
+    holder = SimpleNamespace(value=[])
+    value = holder.value
+    return sys.getrefcount(value)
+
+
+_SOLE = _sole_references()
+_TOOLS = {
+    "same": same,
+    "new": object.__new__,
+    "refs": sys.getrefcount,
+    "weak_refs": weakref.getweakrefcount,
+    "next_sequence": next_sequence,
+    "Blob": Blob,
+    "Storage": Storage,
+    "CheckFailedError": CheckFailedError,
+}
+
+
+@dataclasses.dataclass
+class Replay:
+    """`run(args, kwargs)` gives the result in a tuple, or else the number of the path that has changed."""
+
+    run: Callable[..., Any]
+    paths: list[str]
+    runs: list[Run]
+    misses: int = 0  # in a row
+    reason: int = 0  # for the latest
+
+
+@dataclasses.dataclass
+class Trial:
+    """A recorded call that changed nothing in its guard but the variables at `changes`."""
+
+    guard: Guard
+    journal: Journal
+    runs: list[Run]
+    versions: dict[Storage, int]  # before the call
+    result: Any = None
+    changes: list[tuple[Place, Any, Any]] = dataclasses.field(default_factory=list)  # with the old value and the new
+
+
+class Writer:
+    """Users' names reach the source only as quoted strings."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial, self.guard, self.constant = trial, trial.guard, trial.guard.constant
+        self.tape, self.alive = trial.journal.tape, trial.journal.alive
+        self.names = dict(self.guard.names)
+        self.paths = [fact.path for fact in self.guard.facts]
+        self.lines: list[str] = []
+        self._unfilled: list[Any] = []
+        self._nodes: list[Node] = []
+        self._late: list[str] = []  # lines that need every tensor filled
+        self._outputs: dict[Storage, str] = {}
+        self._unclaimed = set(self.alive.values())
+
+    def write(self) -> Replay:
+        guard, runs = self.guard, self.trial.runs
+        program = runs[0].program
+        assert program is not None
+        if any(isinstance(step, HostStep) and step.guards for step in program.plan.steps[program.plan.first_write :]):
+            raise UnsafeError("it checks indices after it has changed state")
+        if len(guard.facts) > FACTS_PER_CALL * (len(self.tape.entries) + 2):
+            raise UnsafeError("it reaches so many objects that recording is quicker than checking them")
+        self.lines += ["try:", *(f"    {fact.line}" for fact in guard.facts)]
+        self.lines += ["except (AttributeError, LookupError, TypeError, ValueError):", self._miss("its state")]
+        blobs = [self._found(blob, ~position in self.tape.written) for position, blob in enumerate(self.tape.found)]
+        blobs += map(self._output, self.alive.values())
+        for storage, version in self.trial.versions.items():
+            if storage.version != version:
+                self.lines.append(f"{self._storage(storage)}.version += {storage.version - version}")
+        rates = {id(place.get()): name for name, place in guard.rates.items()}
+        numbers = [rates.get(id(number)) or self.constant(number) for number in self.tape.numbers]
+        self.lines += ["try:", f"    {self.constant(program.run)}([{', '.join(blobs)}], [{', '.join(numbers)}])"]
+        self.lines += ["except CheckFailedError:", self._miss("the range of an index")]
+        self._leave_objects()
+        values = {f"c{number}": value for number, value in enumerate(guard.constants)}
+        values |= {f"table_{name}": vars(value) for name, value in values.items() if isinstance(value, type)}
+        values |= _TOOLS | {"fixed": guard.fixed_storages, "provide": runs[0].ctx.provide}
+        exec(compile("\n    ".join(["def replay(args, kwargs):", *self.lines]), "<replay>", "exec"), values)
+        return Replay(values.pop("replay"), self.paths, runs)
+
+    def _miss(self, path: str) -> str:
+        self.paths.append(path)
+        return f"    return {len(self.paths) - 1}"
+
+    def _bind(self, source: str) -> str:
+        name = f"w{len(self.lines)}"
+        self.lines.append(f"{name} = {source}")
+        return name
+
+    # ---- memory ----
+
+    def _held(self, storage: Storage) -> Held:
+        if storage not in self.guard.tensors:
+            raise UnsafeError("it uses a tensor that it does not reach by any plain path")
+        return self.guard.tensors[storage][0]
+
+    def _storage(self, storage: Storage) -> str:
+        held = self._held(storage)
+        return self.constant(storage) if held.fixed else f"{held.blob}.storage"
+
+    def _found(self, blob: Blob, written: bool) -> str:
+        journal = self.trial.journal
+        if blob.storage in journal.constants and not written:
+            return self.constant(blob)
+        # With no Python in between, shared memory can be read where it is, if nothing shared is written.
+        blob = journal.copies.get(blob.storage, blob)
+        storage = self._storage(blob.storage)
+        self.lines.append(f"if {storage}.tape is not None{f' or {storage}.shared' * written}:")
+        self.lines.append(self._miss(f"who else uses {self._held(blob.storage).path}"))
+        return self._blob(blob)
+
+    def _blob(self, blob: Blob) -> str:
+        layout = blob.layout
+        if blob.storage in self._outputs:
+            self._unclaimed.discard(blob.storage)
+            return f"Blob({self._outputs[blob.storage]}.storage, {self.constant(layout)}, {blob.offset})"
+        held = self._held(blob.storage)
+        distance = blob.offset - held.tensor.blob.offset
+        if held.fixed or (layout is held.tensor.blob.layout and not distance):
+            return self.constant(blob) if held.fixed else held.blob
+        if layout.itemsize != held.tensor.blob.layout.itemsize:
+            raise UnsafeError(f"it views {held.path} as another type")
+        return f"Blob({held.blob}.storage, {self.constant(layout)}, {held.blob}.offset + {distance})"
+
+    def _output(self, storage: Storage) -> str:
+        """New memory; or, for a gradient, that of the old one, if nothing else can reach that or will miss it."""
+        fresh = f"provide(Storage({storage.nbytes}))"
+        inputs = {blob.storage for blob in (*self.tape.found, *self.trial.journal.copies.values())}
+        for place, old, new in self.trial.changes:
+            if (
+                not place.is_grad
+                or old is None
+                or new is None
+                or new.blob.storage is not storage
+                or id(new) in self.names
+            ):
+                continue
+            plain = len(vars(new)) == 1 and type(new) is Operand.result_type and not new.blob.offset
+            if (
+                plain
+                and not any(old is each for each in self.trial.journal.outlasting)
+                and old.blob.storage not in inputs
+            ):
+                held = self._held(old.blob.storage)
+                if held.tensor is old and old.blob.layout is new.blob.layout and len(vars(old)) == 1 and not held.fixed:
+                    return self._recycle(held, new, fresh)
+        self._outputs[storage] = self._bind(
+            f"Blob({fresh}, {self.constant(Layout(self.trial.runs[0].ctx, uint8, ()))})"
+        )
+        return self._outputs[storage]
+
+    def _recycle(self, old: Held, new: Operand, fresh: str) -> str:
+        storage, blob = self._bind(f"{old.blob}.storage"), f"b{len(self.lines)}"
+        tensor, self._outputs[new.blob.storage] = f"t{len(self.lines)}", blob
+        self.names[id(new)] = tensor
+        self._unclaimed.discard(new.blob.storage)
+        alone = f"refs({old.name}) == refs({old.blob}) == refs({storage}) == {_SOLE} and not weak_refs({old.name})"
+        self.lines += [
+            f"if {alone} and not ({storage}.shared or {storage}.tape or {old.blob}.offset):",
+            f"    {tensor}, {blob} = {old.name}, {old.blob}",
+            "else:",
+            f"    {tensor} = new({self.constant(type(new))})",
+            f"    {tensor}.blob = {blob} = Blob({fresh}, {self.constant(new.blob.layout)})",
+        ]
+        return blob
+
+    # ---- objects ----
+
+    def _leave_objects(self) -> None:
+        """Tensors and nodes are made empty and filled afterwards, since histories are long and may loop."""
+        result = self._copy(self.trial.result)
+        stores = [f"{place.source} = {self._copy(new)}" for place, _, new in self.trial.changes]
+        while self._unfilled:
+            value = self._unfilled.pop()
+            (self._fill_node if isinstance(value, Node) else self._fill)(value, self.names[id(value)])
+        if self._unclaimed:
+            raise UnsafeError("it leaves a tensor in a place that no plain path leads to")
+        for node in sorted(self._nodes, key=lambda node: node.sequence):
+            self.lines.append(f"{self.names[id(node)]}.sequence = next_sequence()")
+        self.lines += [*self._late, *stores, f"return {result},"]
+
+    def _copy(self, value: Any) -> str:
+        """An expression for this call's counterpart of something that the recorded call left."""
+        cls = type(value)
+        if is_constant(value):
+            return self.constant(value)
+        if id(value) not in self.names:
+            if isinstance(value, Operand | Node) or (dataclasses.is_dataclass(value) and self._is_plain(value)):
+                self._unfilled.append(value)
+                source = f"new({self.constant(cls)})"
+            elif cls in (dict, OrderedDict):
+                pairs = "".join(f"({self._copy(key)}, {self._copy(item)}), " for key, item in value.items())
+                source = f"{self.constant(cls)}([{pairs}])"
+            elif cls is list or (isinstance(value, tuple) and not getattr(value, "__dict__", None)):
+                items = "".join(f"{self._copy(item)}, " for item in value)
+                forms = {list: f"[{items}]", tuple: f"({items})"}
+                source = forms.get(cls) or f"tuple.__new__({self.constant(cls)}, ({items}))"
+            else:
+                raise UnsafeError(f"it makes an object of type {cls.__name__} that outlives it")
+            self.names[id(value)] = self._bind(source)
+        return self.names[id(value)]
+
+    def _is_plain(self, value: Any) -> bool:
+        return hasattr(value, "__dict__") and type(value).__mro__[1:] == (object,)
+
+    def _fill(self, value: Any, name: str) -> None:
+        for key, item in vars(value).items():
+            if isinstance(value, Operand) and key in ("blob", "_node", "_index", "_requires_grad"):
+                self.lines.append(f"{name}.{key} = {self._blob(item) if key == 'blob' else self._copy(item)}")
+            else:
+                self.lines.append(f"{name}.__dict__[{key!r}] = {self._base(item) or self._copy(item)}")
+
+    def _base(self, value: Any) -> str | None:
+        """The name of a tensor that the call met only as the base of a view."""
+        if isinstance(value, Operand) and id(value) not in self.names:
+            views = self.guard.tensors.get(value.blob.storage, ())
+            return next((f"{held.name}._base" for held in views if held.tensor._base is value), None)
+        return None
+
+    def _fill_node(self, node: Any, name: str) -> None:
+        self._nodes.append(node)
+        state = vars(node)
+        spent = state.get("kept", ()) is None or state.get("saved", ()) is None
+        if node.hooks or not (spent or type(node) in (CallNode, AssignBackward)):
+            raise UnsafeError(f"it returns a history with Python in it, at {node.name}")
+        # A spent node can only raise an error, so it may keep the recorded call's edges.
+        shared = {key: item for key, item in state.items() if spent or key in _NODE_CONSTANTS or is_constant(item)}
+        self.lines.append(f"{name}.__dict__ = {self.constant(shared)}.copy()")
+        for key in sorted(state.keys() - shared.keys() - {"versions"}):
+            self.lines.append(f"{name}.{key} = {self._copy(state[key])}")
+        if not spent and "versions" in state:
+            saved = [(self._copy(x), storage.version - version) for x, storage, version in node.versions]
+            entries = [f"({x}, {x}.blob.storage, {x}.blob.storage.version - {since})" for x, since in saved]
+            self._late.append(f"{name}.versions = [{', '.join(entries)}]")

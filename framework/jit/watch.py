@@ -1,0 +1,124 @@
+"""Watches which lines of Python one call runs, and so which names it may have read or written."""
+
+from __future__ import annotations
+
+import dis
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import lru_cache
+from types import CodeType, FrameType
+from typing import Any
+
+
+class Trust(Enum):
+    """How far the code of a module is known to depend on nothing but its arguments."""
+
+    CORE = "wholly; nothing in it is watched"
+    SUPPORT = "but for the attributes that it names"
+    LIBRARY = "but for the attributes and globals that it names"
+    NONE = "not at all: everything that it can reach is examined"
+
+
+_TRUSTED = {
+    Trust.LIBRARY: "framework.amp framework.autograd framework.devices.device framework.distributed "
+    "framework.distributions framework.dtypes framework.linalg framework.module framework.tensors layers optim",
+    Trust.CORE: "framework.autograd.engine framework.devices framework.graph framework.jit framework.kernels "
+    "framework.math numpy",
+    Trust.SUPPORT: "abc collections contextlib dataclasses enum functools numbers re typing weakref _collections_abc "
+    "_weakrefset",
+}
+_TRUST = {module: trust for trust, modules in _TRUSTED.items() for module in modules.split()}
+
+
+@lru_cache(1024)
+def trust_in(module: str) -> Trust:
+    """That of the nearest package in the table."""
+    if module in _TRUST or not module:
+        return _TRUST.get(module, Trust.NONE)
+    return Trust.SUPPORT if module.startswith("namedtuple_") else trust_in(module.rpartition(".")[0])
+
+
+def debugging() -> bool:
+    """Whether a debugger or a coverage tool expects to see the lines run."""
+    return sys.gettrace() is not None or (hasattr(sys, "monitoring") and any(map(sys.monitoring.get_tool, (0, 1))))
+
+
+@dataclass
+class Usage:
+    """The names on some lines. `dynamic` code also uses names that it works out as it runs."""
+
+    attributes: set[str] = field(default_factory=set)
+    variables: set[str] = field(default_factory=set)  # of enclosing functions
+    globals: set[str] = field(default_factory=set)
+    imports: bool = False
+    dynamic: bool = False
+
+    def add(self, other: Usage) -> None:
+        for name, value in vars(other).items():
+            setattr(self, name, getattr(self, name) | value)
+
+
+@lru_cache(4096)
+def _usage(code: CodeType, lines: frozenset[int]) -> Usage:
+    usage = Usage()
+    for instruction in dis.get_instructions(code):
+        operation, line = instruction.opname, instruction.positions and instruction.positions.lineno
+        if line is None or line in lines:
+            if instruction.opcode in dis.hasfree:
+                usage.variables.add(instruction.argval)
+            elif instruction.opcode in dis.hasname:
+                is_global = "GLOBAL" in operation or "NAME" in operation
+                (usage.globals if is_global else usage.attributes).add(instruction.argval)
+            usage.imports |= operation == "IMPORT_NAME"
+            usage.dynamic |= operation == "MATCH_CLASS"
+    usage.dynamic |= not {"getattr", "hasattr"}.isdisjoint(usage.globals) or "format" in usage.attributes
+    return usage
+
+
+@dataclass
+class Visit:
+    """One function that ran."""
+
+    code: CodeType
+    globals: dict[str, Any]
+    trust: Trust
+    lines: set[int] = field(default_factory=set)
+
+    @property
+    def usage(self) -> Usage:
+        return _usage(self.code, frozenset(self.lines))
+
+    def trace(self, frame: FrameType, event: str, argument: Any) -> Any:
+        self.lines.add(frame.f_lineno)
+        return self.trace
+
+
+class Watch:
+    """What has run in the calls that it watched. Calls into C do not show, so it is the guard that rules them out."""
+
+    def __init__(self) -> None:
+        self.visits: dict[tuple[int, int], Visit] = {}
+
+    @property
+    def size(self) -> int:
+        return sum(len(visit.lines) for visit in self.visits.values())
+
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        enter = self._enter
+        sys.settrace(enter)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            if sys.gettrace() is enter:  # or else a debugger has started meanwhile
+                sys.settrace(None)
+
+    def _enter(self, frame: FrameType, event: str, argument: Any) -> Any:
+        trust = trust_in(str(frame.f_globals.get("__name__", "")))
+        if trust is Trust.CORE:
+            return None
+        key = id(frame.f_code), id(frame.f_globals)
+        if key not in self.visits:
+            self.visits[key] = Visit(frame.f_code, frame.f_globals, trust)
+        return self.visits[key].trace(frame, event, argument)
