@@ -2,9 +2,10 @@
 # ARGS goes to the command: make bench ARGS="--workloads mlp cnn"
 PYTHON ?= python3
 VENV ?= .venv
+DEVICE ?= cpu
 BIN := $(VENV)/bin
 
-.PHONY: demo test parity bench lint docs
+.PHONY: demo test test-devices test-oclgrind test-nvrtc test-mpi parity onnx bench lint docs
 .PRECIOUS: $(VENV)/installed-%
 
 demo: $(VENV)/installed-examples
@@ -13,12 +14,35 @@ demo: $(VENV)/installed-examples
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest -n 2 --ignore tests/parity $(ARGS)
 
+# Every case, math function, layer and optimizer on each GPU device, of which `make test` runs a sample.
+test-devices: $(VENV)/installed-test
+	FUSEGRAD_TEST_ALL=1 $(BIN)/python -m pytest -n 2 tests/gpu $(ARGS)
+
+# The simulator logs races and bad accesses, and gives no status for them. Its second device is a small one.
+OCLGRIND = FUSEGRAD_TEST_REQUIRE=opencl oclgrind --data-races --uniform-writes --check-api --log $(VENV)/oclgrind.log
+test-oclgrind: $(VENV)/installed-test
+	$(OCLGRIND) $(BIN)/python -m pytest tests/gpu/test_kernels.py -k "not cuda"
+	! grep . $(VENV)/oclgrind.log
+	$(OCLGRIND) --max-wgsize 64 --local-mem-size 1024 --compute-units 64 \
+		$(BIN)/python -m pytest tests/gpu/test_kernels.py -k opencl
+	! grep . $(VENV)/oclgrind.log
+
+test-nvrtc: $(VENV)/installed-test $(VENV)/installed-nvrtc
+	FUSEGRAD_TEST_REQUIRE=nvrtc $(BIN)/python -m pytest -n 2 tests/gpu/test_nvrtc.py $(ARGS)
+
+# Real jobs of two and three ranks, which `make test` skips where there is no MPI.
+test-mpi: $(VENV)/installed-test $(VENV)/installed-mpich
+	FUSEGRAD_TEST_REQUIRE=mpi $(BIN)/python -m pytest tests/distributed $(ARGS)
+
 parity: $(VENV)/installed-test $(VENV)/installed-parity
 	$(BIN)/python -c "import torch"
 	$(BIN)/python -m pytest -n 2 tests/parity $(ARGS)
 
-bench: $(VENV)/installed-bench
-	$(BIN)/python -m benchmarks $(ARGS)
+onnx: $(VENV)/installed-test
+	$(BIN)/python -m tests.onnx.node_cases
+
+bench: $(VENV)/installed-bench $(addprefix $(VENV)/installed-,$(filter cuda opencl,$(subst :, ,$(DEVICE))))
+	$(BIN)/python -m benchmarks --device $(DEVICE) $(ARGS)
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

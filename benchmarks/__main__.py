@@ -11,6 +11,7 @@ from typing import Any
 from tqdm import tqdm
 
 from benchmarks import measure, report
+from benchmarks.large import LARGE
 from benchmarks.runners import OURS, RUNNERS, Task
 from benchmarks.sweep import SWEEP
 from benchmarks.workloads import WORKLOADS
@@ -55,6 +56,11 @@ def sweep(options: argparse.Namespace) -> Outcome:
     return rows, report.speed_tables("Training other models", rows)
 
 
+def large(options: argparse.Namespace) -> Outcome:
+    rows = compare_all(options, {name: Task(name, options.device) for name in chosen(options, LARGE)})
+    return rows, report.speed_tables("Training at large sizes", rows)
+
+
 def memory(options: argparse.Namespace) -> Outcome:
     task = Task("tiny", options.device)
     peaks = {runner: measure.memory_over_long_run(task, runner) for runner in options.runners if runner in OURS}
@@ -72,15 +78,17 @@ def imports(options: argparse.Namespace) -> Outcome:
     return seconds, [report.markdown("Import time", lines)]
 
 
-SUITES = {"train": train, "inference": inference, "sweep": sweep, "memory": memory, "import": imports}
-COMPARISONS = {"train": WORKLOADS, "inference": WORKLOADS, "sweep": SWEEP}
+SUITES = {"train": train, "inference": inference, "sweep": sweep, "large": large, "memory": memory, "import": imports}
+COMPARISONS = {"train": WORKLOADS, "inference": WORKLOADS, "sweep": SWEEP, "large": LARGE}
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    usual = [suite for suite in SUITES if suite != "sweep"]
-    workloads = [*WORKLOADS, *SWEEP]
-    parser.add_argument("--suites", nargs="+", choices=SUITES, default=usual, help="default: all but sweep")
+    usual = [suite for suite in SUITES if suite not in ("sweep", "large")]
+    workloads = [*WORKLOADS, *SWEEP, *LARGE]
+    parser.add_argument(
+        "--suites", nargs="+", choices=SUITES, help="default: all but sweep and large; on a GPU, train and large"
+    )
     parser.add_argument("--workloads", nargs="+", choices=workloads, default=workloads, help="default: all")
     parser.add_argument("--runners", nargs="+", choices=RUNNERS, default=list(RUNNERS), help="default: all")
     parser.add_argument("--device", default="cpu", help="cpu (the default), cuda[:n] or opencl[:n]")
@@ -88,6 +96,8 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--seconds", type=float, default=0.5, help="length of one runner's round (default: 0.5)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every measurement there")
     options = parser.parse_args(arguments)
+    on_gpu = [suite for suite in ("train", "large") if chosen(options, COMPARISONS[suite])] or ["train"]
+    options.suites = options.suites or (usual if options.device == "cpu" else on_gpu)
     if options.rounds < 1 or not options.seconds > 0:
         parser.error("--rounds and --seconds must be above zero")
     for suite in options.suites:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.large import LARGE
 from benchmarks.sweep import SWEEP
 from benchmarks.workloads import WORKLOADS, Arrays, loss_of, step_of
 
@@ -59,7 +60,7 @@ class Script:
     def __init__(self, task: Task, module_names: Sequence[str]) -> None:
         self.task = task
         self.fw, nn, self.F, optim = map(import_module, module_names)
-        define = (WORKLOADS | SWEEP)[task.workload]
+        define = (WORKLOADS | SWEEP | LARGE)[task.workload]
         self.model, self.optimizer, self.sample = define(self.fw, nn, self.F, optim, np.random.default_rng(0))
         self._set_weights()
         self.model.to(task.device).train(task.training)
@@ -165,12 +166,13 @@ def run_torch_compile(task: Task) -> Iterator[Variant]:
     script = PeerScript(task)
     if script.has_images:
         script = script.in_channels_last()  # Its compiler wants that layout, and would otherwise copy into it.
+    mode = None if task.device == "cpu" else "reduce-overhead"  # CUDA graphs
     if not task.training:
         import_module("torch._inductor.config").freezing = True  # type: ignore[attr-defined]
-        yield script.variant("frozen weights", script.fw.compile(script.model))
+        yield script.variant("frozen weights", script.fw.compile(script.model, mode=mode))
         return
     # torch.compile(step) makes these same two graphs. Made apart, the first serves both optimizers.
-    forward = script.fw.compile(loss_of(script.model, script.F))
+    forward = script.fw.compile(loss_of(script.model, script.F), mode=mode)
     optimizer = script.optimizer
     yield script.variant("compiled optimizer", script.step_around(forward, script.fw.compile(lambda: optimizer.step())))
     if script.can_fuse:

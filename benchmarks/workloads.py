@@ -23,10 +23,10 @@ def tokens(rng: Generator, batch: int, length: int) -> Arrays:
     return rng.integers(0, 65, (batch, length)), rng.integers(0, 65, (batch, length))
 
 
-def tiny(fw: Any, nn: Any, F: Any, optim: Any, rng: Generator) -> Workload:
+def tiny(fw: Any, nn: Any, F: Any, optim: Any, rng: Generator, batch: int = 32) -> Workload:
     """Bound by the framework's own overhead."""
     model = nn.Sequential(nn.Linear(16, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 10))
-    return model, optim.Adam(model.parameters(), lr=1e-3), images(rng, 32, 16)
+    return model, optim.Adam(model.parameters(), lr=1e-3), images(rng, batch, 16)
 
 
 def mlp(fw: Any, nn: Any, F: Any, optim: Any, rng: Generator) -> Workload:
@@ -50,7 +50,7 @@ def cnn(fw: Any, nn: Any, F: Any, optim: Any, rng: Generator, batch: int = 64) -
     return model, optim.Adam(model.parameters(), lr=1e-3), images(rng, batch, 1, 28, 28)
 
 
-def resnet(fw: Any, nn: Any, F: Any, optim: Any, rng: Generator) -> Workload:
+def resnet(fw: Any, nn: Any, F: Any, optim: Any, rng: Generator, batch: int = 64) -> Workload:
     """ResNet-20 on 32x32 images."""
 
     def conv_norm(c_in: int, c_out: int, size: int, stride: int) -> Any:
@@ -74,7 +74,7 @@ def resnet(fw: Any, nn: Any, F: Any, optim: Any, rng: Generator) -> Workload:
         nn.Flatten(),
         nn.Linear(64, 10),
     )
-    return model, optim.SGD(model.parameters(), lr=0.01, momentum=0.9, weight_decay=5e-4), images(rng, 64, 3, 32, 32)
+    return model, optim.SGD(model.parameters(), lr=0.01, momentum=0.9, weight_decay=5e-4), images(rng, batch, 3, 32, 32)
 
 
 def gpt(
@@ -119,13 +119,21 @@ def gpt(
 
 
 def lstm(
-    fw: Any, nn: Any, F: Any, optim: Any, rng: Generator, cell: str = "LSTM", length: int = 50, batch: int = 32
+    fw: Any,
+    nn: Any,
+    F: Any,
+    optim: Any,
+    rng: Generator,
+    cell: str = "LSTM",
+    length: int = 50,
+    batch: int = 32,
+    width: int = 128,
 ) -> Workload:
     class CharModel(nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            self.token, self.head = nn.Embedding(65, 128), nn.Linear(128, 65)
-            self.core = getattr(nn, cell)(128, 128, num_layers=2, batch_first=True)
+            self.token, self.head = nn.Embedding(65, width), nn.Linear(width, 65)
+            self.core = getattr(nn, cell)(width, width, num_layers=2, batch_first=True)
 
         def forward(self, ids: Any) -> Any:
             return self.head(self.core(self.token(ids))[0])

@@ -74,7 +74,7 @@ def cnn(batch: int = 64) -> Workload:
     return params, forward, optax.adam(1e-3), images(rng, batch, 28, 28, 1)
 
 
-def resnet(training: bool = True) -> Workload:
+def resnet(training: bool = True, batch: int = 64) -> Workload:
     plan = [(16, 16, 1)] * 3 + [(16, 32, 2)] + [(32, 32, 1)] * 2 + [(32, 64, 2)] + [(64, 64, 1)] * 2
 
     def unit_params(size: int, c_in: int, c_out: int) -> tuple[Array, Pair]:
@@ -94,7 +94,7 @@ def resnet(training: bool = True) -> Workload:
 
     blocks = [(unit_params(3, a, b), unit_params(3, b, b), unit_params(1, a, b) if s > 1 else None) for a, b, s in plan]
     optimizer = optax.chain(optax.add_decayed_weights(5e-4), optax.sgd(0.01, 0.9))
-    return (unit_params(3, 3, 16), blocks, dense_params(64, 10)), forward, optimizer, images(rng, 64, 32, 32, 3)
+    return (unit_params(3, 3, 16), blocks, dense_params(64, 10)), forward, optimizer, images(rng, batch, 32, 32, 3)
 
 
 def gpt(width: int = 128, heads: int = 4, depth: int = 4, length: int = 64, batch: int = 12) -> Workload:
@@ -123,7 +123,7 @@ def gpt(width: int = 128, heads: int = 4, depth: int = 4, length: int = 64, batc
     return params, forward, optax.adamw(1e-3), tokens(rng, batch, length)
 
 
-def lstm(length: int = 50, batch: int = 32) -> Workload:
+def lstm(length: int = 50, batch: int = 32, width: int = 128) -> Workload:
     def forward(params: Any, ids: Array) -> Array:
         token, cells, head = params
         x = token[ids.T]
@@ -135,11 +135,11 @@ def lstm(length: int = 50, batch: int = 32) -> Workload:
                 h = jax.nn.sigmoid(o) * jnp.tanh(c)
                 return (h, c), h
 
-            x = lax.scan(tick, (jnp.zeros((len(ids), 128)),) * 2, dense(inward, x))[1]
+            x = lax.scan(tick, (jnp.zeros((len(ids), width)),) * 2, dense(inward, x))[1]
         return dense(head, x.swapaxes(0, 1))
 
-    cells = [(dense_params(128, 512), dense_params(128, 512)) for _ in range(2)]
-    return (weight(65, 128), cells, dense_params(128, 65)), forward, optax.adam(1e-3), tokens(rng, batch, length)
+    cells = [(dense_params(width, 4 * width), dense_params(width, 4 * width)) for _ in range(2)]
+    return (weight(65, width), cells, dense_params(width, 65)), forward, optax.adam(1e-3), tokens(rng, batch, length)
 
 
 WORKLOADS: dict[str, Callable[..., Workload]] = {
@@ -151,6 +151,13 @@ WORKLOADS: dict[str, Callable[..., Workload]] = {
     "cnn-batch7": partial(cnn, batch=7),
     "gpt-long": partial(gpt, width=96, heads=3, depth=2, length=512, batch=2),
     "lstm-long": partial(lstm, length=500, batch=5),
+    # Those of large.py.
+    "tiny-large": partial(perceptron, [16, 64, 64, 10], jnp.tanh, 1 << 18),
+    "mlp-large": partial(perceptron, [784, 4096, 4096, 10], jax.nn.relu, 8192),
+    "cnn-large": partial(cnn, batch=2048),
+    "resnet-large": partial(resnet, batch=1024),
+    "gpt-large": partial(gpt, width=768, heads=12, depth=6, length=512, batch=16),
+    "lstm-large": partial(lstm, width=1024, length=128, batch=256),
 }
 
 

@@ -16,6 +16,7 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="fusegrad-tests-", ignore_cleanup_errors=True)
         os.environ["FUSEGRAD_CACHE_DIR"] = folder.name
         config.add_cleanup(folder.cleanup)
+    os.environ.setdefault("POCL_CACHE_DIR", os.path.join(os.environ["FUSEGRAD_CACHE_DIR"], "pocl"))
 
 
 @pytest.fixture(autouse=True)

@@ -22,6 +22,7 @@ from framework.kernels.gpu.grid import Limits
 from framework.kernels.gpu.kernel import GPUKernel
 
 ARGUMENT_BYTES = 4096
+OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation, which CuPy does not export
 WORKSPACE_BYTES = 32 << 20  # cuBLAS must not allocate while a graph is captured
 MOST_UPLOADS = 32  # under way at once
 _BLAS_TYPES = {"float16": "CUDA_R_16F", "bfloat16": "CUDA_R_16BF", "float32": "CUDA_R_32F", "float64": "CUDA_R_64F"}
@@ -108,7 +109,7 @@ class CUDAContext(GPUContext):
             try:
                 block = self.cuda.Memory(max(nbytes, 1))
             except runtime.CUDARuntimeError as error:
-                if error.status == runtime.errorMemoryAllocation:
+                if error.status == OUT_OF_MEMORY:
                     raise MemoryError from error
                 raise
         return block, block.ptr
@@ -118,7 +119,7 @@ class CUDAContext(GPUContext):
             self.synchronize()
             super().release_cached()
 
-    def write(self, storage: Storage, array: np.ndarray) -> None:
+    def write(self, storage: Storage, array: np.ndarray, start: int = 0) -> None:
         """Through pinned memory, so that the host goes on while the copy waits its turn."""
         if array.size:
             runtime, uploads = self.cuda.runtime, self._uploads
@@ -129,7 +130,8 @@ class CUDAContext(GPUContext):
                     uploads.popleft()
                 pinned = self.cuda.alloc_pinned_memory(array.nbytes)
                 np.ndarray(array.shape, array.dtype, pinned)[...] = array
-                runtime.memcpyAsync(storage.ptr, pinned.ptr, array.nbytes, runtime.memcpyHostToDevice, self.stream.ptr)
+                target = storage.ptr + start
+                runtime.memcpyAsync(target, pinned.ptr, array.nbytes, runtime.memcpyHostToDevice, self.stream.ptr)
                 uploads.append((self.stream.record(self.cuda.Event(disable_timing=True)), pinned))
 
     def copy_out(self, array: np.ndarray, storage: Storage, start: int) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import warnings
 from collections import deque
 from collections.abc import Sequence
@@ -62,6 +63,7 @@ class OpenCLContext(GPUContext):
         super().__init__(device)
         self.cl, self.hardware = cl, hardware
         self.queue = cl.CommandQueue(cl.Context([hardware]))
+        atexit.register(self.queue.finish)  # PoCL crashes if Python ends while a queued kernel is still being built
         self.traits = Traits(widest_float=float64 if "cl_khr_fp64" in hardware.extensions.split() else float32)
         threads = min(hardware.max_work_group_size, hardware.max_work_item_sizes[0])
         self.limits = Limits(threads, hardware.local_mem_size, hardware.max_compute_units, hardware.max_parameter_size)
@@ -86,10 +88,11 @@ class OpenCLContext(GPUContext):
                 raise MemoryError from error
             raise
 
-    def write(self, storage: Storage, array: np.ndarray) -> None:
+    def write(self, storage: Storage, array: np.ndarray, start: int = 0) -> None:
         if array.size:
             private = np.array(array, order="C").reshape(-1).view(np.uint8)  # the caller may change its own at once
-            self._uploads.append(self.cl.enqueue_copy(self.queue, storage.block, private, is_blocking=False))
+            copy = self.cl.enqueue_copy(self.queue, storage.block, private, dst_offset=start, is_blocking=False)
+            self._uploads.append(copy)
 
     def copy_out(self, array: np.ndarray, storage: Storage, start: int) -> None:
         self.cl.enqueue_copy(self.queue, array, storage.block, src_offset=start)

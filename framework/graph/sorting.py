@@ -1,12 +1,15 @@
-"""Sorting as statements, for devices that should not hand their values to NumPy: a bitonic network."""
+"""Sorting: by NumPy on the CPU, and by a bitonic network of statements on other devices."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from framework.dtypes import int64
+import numpy as np
+
+from framework.devices.blob import Blob
+from framework.dtypes import arithmetic_type, int32, int64
 from framework.graph.builder import Domain, GraphBuilder, Ref
-from framework.kernels.expr import Expr, apply, select
+from framework.kernels.expr import Expr, apply, bitcast, cast, select
 
 
 def _masks(count: int) -> Iterator[int]:
@@ -45,3 +48,43 @@ def sorting_order(graph: GraphBuilder, x: Ref, axis: int, descending: bool) -> R
         keys = [at(x, index) for index in (pair[::-1] if descending else pair)]
         order = graph.state(domain, graph.new(int64, x.shape), apply(_keeps, *keys, *pair, place, partner))
     return order
+
+
+def _packed(key: Expr, place: Expr, flip: Expr) -> Expr:
+    """An int64 that orders by a 32-bit key, with its bits flipped by `flip`, and then by place."""
+    if key.dtype.is_floating_point:
+        bits = bitcast(key, int32)
+        key = select(key.ne(key), 0x7FFFFFFF, select(bits < 0, -(bits & 0x7FFFFFFF), bits))
+    return ((cast(key, int64) ^ flip) << 32) | place
+
+
+def host_order(graph: GraphBuilder, x: Ref, axis: int, descending: bool, count: int) -> Ref:
+    """The first `count` of the indices that sort `x`. NumPy's vectorized sorts are not stable, and are many times
+    faster than its stable one, so they are used wherever no two keys are equal."""
+    result = graph.new(int64, tuple([count if each == axis else n for each, n in enumerate(x.shape)]))
+    packs = x.dtype.itemsize <= 4 and x.shape[axis] < 2**32
+
+    def sort(values: Blob, order: Blob) -> None:
+        keys, found = (np.moveaxis(graph_ctx.read(blob), axis, -1) for blob in (values, order))
+        if packs:
+            first = np.partition(keys, count - 1)[..., :count] if 4 * count < keys.shape[-1] else keys
+            np.bitwise_and(np.sort(first)[..., :count], 0xFFFFFFFF, out=found)
+            return
+        keys = keys[..., ::-1] if descending else keys
+        places = np.argsort(keys)
+        ordered = np.take_along_axis(keys, places, -1)
+        if not (ordered[..., :-1] < ordered[..., 1:]).all():
+            places = np.argsort(keys, kind="stable")
+        found[...] = (keys.shape[-1] - 1 - places[..., ::-1] if descending else places)[..., :count]
+
+    graph_ctx, domain = graph.ctx, Domain(x.shape)  # the step must not keep the whole graph alive
+    if 0 in result.shape:
+        return result
+    if packs:
+        place = domain.index(0, [int(each == axis) for each in range(len(x.shape))])
+        flip = domain.load(graph.constant(-descending, int64))
+        source = graph.state(domain, graph.new(int64, x.shape), apply(_packed, domain.load(x), place, flip))
+    else:
+        source = graph.convert(x, arithmetic_type(x.dtype))
+    graph.host(sort, [source], [result])
+    return result

@@ -87,6 +87,11 @@ def test_a_missing_package_is_named(kind, package):
     assert f"pip install 'fusegrad[{kind}]'" in result.stderr.splitlines()[-1]
 
 
+def test_python_may_end_with_work_in_the_queue(device):
+    script = f"import framework as fw; x = fw.ones(300, 300, device='{device}'); y = (x @ x).cumprod(0).sin()"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
 def test_a_missing_cuda_driver_is_named():
     pytest.importorskip("cupy", reason="needs CuPy: run `make test-nvrtc`")
     if fw.cuda.is_available():

@@ -1,6 +1,10 @@
 """NVRTC builds every kind of CUDA kernel. This needs no GPU, and runs nothing: it shows only that they compile."""
 
+import inspect
+import re
 from functools import cache
+from operator import attrgetter
+from types import SimpleNamespace
 
 import pytest
 
@@ -51,12 +55,16 @@ def _compiler(architecture):
     return made_up("cuda", lambda device: Compiler(device, architecture))
 
 
-@pytest.fixture(params=CORES)
-def compiler(request):
+@pytest.fixture
+def nvrtc():
     try:
         cuda._cupy().nvrtc.getVersion()
     except (RuntimeError, OSError) as error:
         missing("nvrtc", f"run `make test-nvrtc` ({error})")
+
+
+@pytest.fixture(params=CORES)
+def compiler(request, nvrtc):
     device = _compiler(request.param)
     before = device.ctx.linked
     yield device
@@ -92,7 +100,20 @@ def test_kernels_of_large_tensors(compiler):
     assert any(kernel.algorithm.kind == "contract" and kernel.schedule.rows.cells == 8 for kernel in kernels)
 
 
-def test_a_fault_shows_the_compilers_log():
-    pytest.importorskip("cupy", reason="needs nvrtc: run `make test-nvrtc`")
+def test_a_fault_shows_the_compilers_log(nvrtc):
     with pytest.raises(RuntimeError, match="(?s)sm_75.*nonsense"):
         cuda.build_cubin("nonsense x;", "sm_75")
+
+
+def test_the_host_side_names_only_what_the_bindings_have(nvrtc):
+    """Most of that code cannot run without a GPU."""
+    from nvmath import CudaDataType
+    from nvmath.bindings import cublas
+
+    found = cuda._cupy()
+    roots = SimpleNamespace(cuda=found, runtime=found.runtime, nvrtc=found.nvrtc, cublas=cublas, graph=found.Graph)
+    roots.stream, roots.module = found.Stream.null, found.Module
+    names = set(re.findall(rf"\b(?:{'|'.join(vars(roots))})(?:\.\w+)+", inspect.getsource(cuda)))
+    assert {"cuda.driver.launchKernel", "stream.begin_capture", "cublas.gemm_batched_ex"} < names
+    assert None not in attrgetter(*names)(roots)
+    assert set(cuda._BLAS_TYPES.values()) < set(CudaDataType.__members__)

@@ -74,8 +74,8 @@ class Tiles(NamedTuple):
             fetched = [panel.fetch(batch, done) for panel in (rows, columns)]
             with builder.branch(builder.binary("lt", 0, done)), builder.loop(0, side) as step:
                 left, right = rows.read(step), columns.read(step)
-                for total, (row, column) in zip(sums, cells, strict=True):
-                    builder.assign(total, builder.op("fma", (left[row], right[column], total), dtype))
+                for total, (own, other) in zip(sums, cells, strict=True):
+                    builder.assign(total, builder.op("fma", (left[own], right[other], total), dtype))
             builder.barrier()
             for panel, values in zip((rows, columns), fetched, strict=True):
                 panel.stage(done, values)
@@ -85,14 +85,14 @@ class Tiles(NamedTuple):
         results = builder.array(dtype, len(cells))
         for cell, total in enumerate(sums):
             results.store(cell, total)
-        with builder.loop(0, self.rows.cells) as down, builder.loop(0, self.columns.cells) as across:
-            row, column = rows.start + rows.place(down), columns.start + columns.place(across)
+        with builder.loop(0, self.rows.cells) as i, builder.loop(0, self.columns.cells) as j:
+            row, column = rows.start + rows.place(i), columns.start + columns.place(j)
             with (
                 builder.branch(builder.binary("lt", row, rows.count)),
                 builder.branch(builder.binary("lt", column, columns.count)),
             ):
                 point = grid.point(batch | grid.unravel(row, self.rows.axes) | grid.unravel(column, self.columns.axes))
-                point.finish(first, results.load(down * self.columns.cells + across))
+                point.finish(first, results.load(i * self.columns.cells + j))
                 for later in epilogue:
                     point.run(later)
 
@@ -110,8 +110,8 @@ class _Panel:
         self.memory = grid.builder.array(dtype, side * self.line, local=True)
         # What a thread fetches is not what it multiplies: neighbouring threads fetch neighbouring elements.
         slow, fast = grid.thread // side, grid.thread % side
-        self.step, first = (fast, slow) if factor.deep else (slow, fast)
-        self.fetches = [first + cell * side for cell in range(factor.cells)]
+        self.step: Index = fast if factor.deep else slow
+        self.fetches = [(slow if factor.deep else fast) + cell * side for cell in range(factor.cells)]
 
     def fetch(self, batch: dict[int, Index], done: Index) -> list[Value]:
         """Past the edges it reads the last element again, so that no load waits for a branch."""

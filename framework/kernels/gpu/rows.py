@@ -93,7 +93,7 @@ class _Team:
         if finished := [(step, value) for step, value in finished if step.stored]:
             if self.lanes > 1 and algorithm.written & loaded_pointers(algorithm):
                 builder.barrier("GLOBAL")
-            with builder.branch(builder.binary("lt", self.lane, self.exists)):
+            with builder.branch(builder.binary("lt", self.lane, self.exists)):  # lane 0 of a row that exists
                 for step, value in finished:
                     row.store(step.target, value)
 
