@@ -156,7 +156,7 @@ class GraphBuilder:
         return self.state(domain, self.new(dtype, shape, order), function(*map(domain.load, refs)))
 
     def _short_axes(self, shape: tuple[int, ...], order: Sequence[int]) -> tuple[int, int] | None:
-        """The two innermost axes of a large array, if the last is too short to fill a vector, as a norm's groups are."""
+        """The two innermost axes of a large array, if the last is too short for a vector, as a norm's groups are."""
         axes = [axis for axis in order if shape[axis] > 1]
         short = len(axes) > 2 and shape[axes[-1]] * 4 < self.ctx.traits.vector_bytes
         return (axes[-2], axes[-1]) if short and prod(shape) > self.ctx.traits.reduce_points else None

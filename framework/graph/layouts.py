@@ -69,7 +69,6 @@ def _orient(graph: GraphBuilder, refs: list[Ref], reduced: list[int]) -> tuple[i
 def _tiled(graph: GraphBuilder, spread: Ref, vector: Ref, kept: int) -> Ref:
     """The first `kept` axes are kept, and the last of them is the vector axis."""
     shape, traits, axis = spread.shape, graph.ctx.traits, kept - 1
-    results, depth = prod(shape[:kept]), prod(shape[kept:])
     panel = PANEL_VECTORS * traits.vector_bytes // arithmetic_type(vector.dtype).itemsize
     packs = bool(panel) and (vector.strides[axis] != 1 or _thrashes(vector, kept) or graph.is_invariant(vector))
     if packs and panel >= shape[axis] >= panel // 2 and vector.span > spread.buffer.size:
@@ -90,21 +89,29 @@ def _tiled(graph: GraphBuilder, spread: Ref, vector: Ref, kept: int) -> Ref:
         return graph.state(domain, target, _product(*map(domain.load, refs)), axes, kind="contract", combine="add")
 
     axes, outer = range(kept, len(spread.shape)), spread.shape[kept]
-    parts = min(depth // traits.contract_depth if results <= FEW_RESULTS else 0, outer, MOST_PARTS)
-    if traits.cache_bytes:  # parts that fit the cache, as long as their results are much smaller than their operands
-        sizes = sum(min(ref.span, ref.buffer.size) for ref in (spread, vector))
-        # Problems that lie one after another in memory, such as attention's heads, are parts already.
-        smaller, larger = sorted((spread, vector), key=lambda ref: ref.span)
-        reach = abs(larger.strides[kept]) * (outer - 1)
-        problems = prod(larger.shape[at] for at in range(kept) if smaller.strides[at] and larger.strides[at] > reach)
-        sizes, results = sizes // problems, results // problems
-        for_threads, for_cache = min(sizes // max(16 * results, FEW_RESULTS // 2), MOST_PARTS), sizes // PART_ELEMENTS
-        parts = min(max(for_threads, min(for_cache, sizes // (2 * results))), outer)
+    parts = min(_parts(graph, spread, vector, kept), outer)
     if parts >= 4:
         result = graph.in_parts("add", [spread, vector], axes, kept, outer // parts, emit)
     else:
         result = emit([spread, vector], axes)
     return result.with_axis(axis, (), ()).with_axis(axis, (shape[axis],), (1,)) if in_panels else result
+
+
+def _parts(graph: GraphBuilder, spread: Ref, vector: Ref, kept: int) -> int:
+    """Into how many parts to cut a long sum: to give threads work if there are few results, or to fit the cache.
+    Each part writes results of its own, so those must stay much smaller than its operands."""
+    shape, traits = spread.shape, graph.ctx.traits
+    results = prod(shape[:kept])
+    if not traits.cache_bytes:
+        return min(prod(shape[kept:]) // traits.contract_depth, MOST_PARTS) if results <= FEW_RESULTS else 0
+    # Problems that lie one after another in memory, such as attention's heads, are parts already.
+    smaller, larger = sorted((spread, vector), key=lambda ref: ref.span)
+    outside = [axis for axis in range(kept) if larger.strides[axis] > abs(larger.strides[kept]) * (shape[kept] - 1)]
+    problems = prod(shape[axis] for axis in outside if smaller.strides[axis])
+    sizes, results = sum(min(ref.span, ref.buffer.size) for ref in (spread, vector)) // problems, results // problems
+    for_threads = min(sizes // max(16 * results, FEW_RESULTS // 2), MOST_PARTS) if results <= FEW_RESULTS // 4 else 0
+    contiguous_parts = all(smaller.strides[axis] for axis in outside)
+    return max(for_threads, min(sizes // PART_ELEMENTS, sizes // (2 * results)) * contiguous_parts)
 
 
 def _thrashes(vector: Ref, kept: int) -> bool:

@@ -153,7 +153,7 @@ def _conflicts(task: Task, used: set[Buffer] | dict[Buffer, bool], written: set[
 
 
 def _worth_slicing(tasks: list[Task]) -> set[Task]:
-    """The kernels whose results some later kernel can take slice by slice. A packed weight, for one, is needed whole."""
+    """The kernels whose results some later kernel can take slice by slice. A packed weight, say, is needed whole."""
     takes: dict[Buffer, bool] = {}  # by its next reader
     worthy: set[Task] = set()
     for task in reversed(tasks):

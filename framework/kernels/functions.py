@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from framework.dtypes import DType, float32, float64, int16, int32, int64
-from framework.kernels.expr import Expr, bitcast, cast, clamp, const, fma, library, select
+from framework.kernels.expr import Expr, bitcast, cast, clamp, const, fma, library, select, unary
 
 INF, NAN = math.inf, math.nan
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469058e-4  # ln 2 in two parts; multiples of the first are exact
@@ -103,6 +103,39 @@ def cos_half_turns(x: Expr) -> Expr:
     angle = (0.5 - x) * math.pi
     terms = 6 if x.dtype is float32 else 11
     return angle * polynomial(angle * angle, [(-1) ** term / math.factorial(2 * term + 1) for term in range(terms)])
+
+
+def _inverse_pi_pieces() -> list[float]:
+    """1 / pi in pieces of 28 bits, so that a float32 times one is exact in a float64. Pi is from Machin's formula."""
+    one = 1 << 256
+
+    def arccot(n: int) -> int:
+        return sum((-1) ** term * (one // n ** (2 * term + 1)) // (2 * term + 1) for term in range(60))
+
+    inverse = one * one // (16 * arccot(5) - 4 * arccot(239))
+    return [(inverse >> 256 - bits & (1 << 28) - 1) / 2**bits for bits in range(28, 200, 28)]
+
+
+def _sine(x: Expr, shift: float) -> Expr:
+    """sin(x + shift * pi) for a float32 of any size: whole turns are dropped from each exact piece of x / pi."""
+    wide = cast(x, float64)
+    turns = const(shift / 2, float64)
+    for piece in _inverse_pi_pieces():
+        part = wide * (piece / 2)
+        turns = turns + (part - unary("rint", part))
+    halves = unary("rint", turns * 2)
+    angle = cast(fma(turns, 2, -halves) * math.pi, float32)
+    series = polynomial(angle * angle, [(-1) ** term / math.factorial(2 * term + 1) for term in range(1, 7)])
+    value = fma(angle * angle * angle, series, angle)
+    return select((cast(halves, int32) & 1).ne(0), -value, value)
+
+
+def sin(x: Expr) -> Expr:
+    return select(x.eq(0), x, _sine(x, 0))
+
+
+def cos(x: Expr) -> Expr:
+    return _sine(x, 0.5)
 
 
 def bfloat16_bits(x: Expr) -> Expr:

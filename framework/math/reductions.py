@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from framework.devices import Blob, Layout
+from framework.devices import Layout
 from framework.dtypes import arithmetic_type, int32, int64
 from framework.graph.builder import Domain, GraphBuilder, Ref, leading_order, same_value
-from framework.graph.sorting import sorting_order
+from framework.graph.sorting import host_order, sorting_order
 from framework.math.arithmetic import Where
 from framework.math.copies import CastCopy, Iota
 from framework.math.dispatch import Call
@@ -22,6 +20,8 @@ from framework.math.views import Expand, Reshape, check_axis, flip, replaced
 def reduced_shape(name: str, layout: Layout, axes: tuple[int, ...]) -> tuple[int, ...]:
     for axis in axes:
         check_axis(name, layout, axis)
+    if len(set(axes)) < len(axes):
+        raise RuntimeError(f"{name} got the axes {axes}; name each only once")
     return tuple([1 if axis in axes else extent for axis, extent in enumerate(layout.shape)])
 
 
@@ -56,7 +56,7 @@ def _scan(name: str, description: str, combine: str, gradient: Callable[..., Any
 
 
 def positions(x: Operand, axis: int) -> Any:
-    """0, 1, 2, ... along one axis of `x`, ready to broadcast. 32 bits where they do, since twice as many fit a vector."""
+    """0, 1, 2, ... along one axis of `x`, ready to broadcast. In 32 bits if they do: twice as many fit a vector."""
     counted = Iota(x.shape[axis], x.device)
     counted = CastCopy(counted, int32) if x.shape[axis] < 2**31 else counted
     return Reshape(counted, replaced((1,) * x.ndim, axis, x.shape[axis]))
@@ -107,10 +107,12 @@ def ArgMin(in1: Operand, *, axis: int) -> Any:
 
 
 @primitive
-def ArgSort(in1: Layout, *, axis: int, descending: bool) -> Layout:
-    """Find the order that sorts an axis. Equal elements keep theirs, and NaN counts as largest."""
+def ArgSort(in1: Layout, *, axis: int, descending: bool, count: int | None = None) -> Layout:
+    """Find the order that sorts an axis, or its first `count`. Ties keep theirs, and NaN is largest."""
     check_axis("ArgSort", in1, axis)
-    return Layout(in1.ctx, int64, in1.shape)
+    if count is not None and not 0 <= count <= in1.shape[axis]:
+        raise RuntimeError(f"cannot take {count} elements from an axis of size {in1.shape[axis]}")
+    return Layout(in1.ctx, int64, in1.shape if count is None else replaced(in1.shape, axis, count))
 
 
 CumProd = _scan("CumProd", "Take the running product along an axis.", "mul", _running_product_gradient)
@@ -125,19 +127,11 @@ ArgMax.differentiable = ArgMin.differentiable = False
 
 @ArgSort.lowers
 def _lower_sort(graph: GraphBuilder, call: Call, x: Ref) -> Ref:
-    axis, descending = call.attributes
-    if call.ctx.device.type != "cpu":
-        return sorting_order(graph, x, axis, descending)
-
-    def sort(values: Blob, order: Blob) -> None:
-        array = call.ctx.read(values)
-        found = np.argsort(np.flip(array, axis) if descending else array, axis, kind="stable")
-        call.ctx.read(order)[...] = array.shape[axis] - 1 - np.flip(found, axis) if descending else found
-
-    result = graph.new(int64, x.shape)
-    if x.span:
-        graph.host(sort, [graph.convert(x, arithmetic_type(x.dtype))], [result])
-    return result
+    axis, descending, _ = call.attributes
+    count = call.outputs[0].shape[axis]
+    if call.ctx.device.type == "cpu":
+        return host_order(graph, x, axis, descending, count)
+    return sorting_order(graph, x, axis, descending).narrow(axis, 0, count)
 
 
 def fit_gradient(grad: Operand, layout: Layout) -> Any:

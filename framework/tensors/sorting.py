@@ -121,7 +121,7 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
         raise RuntimeError(f"topk cannot take {k} elements from a dim of size {length}")
     if k == 1 and (largest or not input.ndim):
         return pick(input, argmax(input, dim, True), dim, True)
-    return pick(input, narrow(argsort(input, dim, largest), dim, 0, k).clone(), dim, True)
+    return pick(input, along(M.ArgSort, input, dim, bool(largest), k), dim, True)
 
 
 def unique(

@@ -176,7 +176,7 @@ add(
     "Pad",
     lambda x, v, widths: np.pad(x[:, 1:], ((1, 2), (0, 1)), constant_values=v),
     real(2, 3),
-    0.5,
+    real(),
     widths=((1, 2), (-1, 1)),
 )
 add("Permute", lambda x, order: x.transpose(order), real(2, 3, 2), order=(1, 2, 0))
@@ -193,7 +193,14 @@ for _name, _reduce in {"Max": np.max, "Mean": np.mean, "Min": np.min, "Prod": np
 add("Prod", _kept(np.prod), real(3, 3) * [[1, 0, 1], [0, 1, 0], [1, 1, 1]], axes=(1,))
 add("ArgMax", lambda x, axis: x.argmax(axis, keepdims=True), whole(4, 9, high=4) / 2, axis=1)
 add("ArgMin", lambda x, axis: x.argmin(axis, keepdims=True), whole(9, 4, high=4) / 2, axis=0)
-add("ArgSort", lambda x, **_: np.argsort(-x, 1, kind="stable"), whole(2, 9, high=4) / 2, axis=1, descending=True)
+add(
+    "ArgSort",
+    lambda x, **_: np.argsort(-x, 1, kind="stable"),
+    whole(2, 9, high=4) / 2,
+    axis=1,
+    descending=True,
+    count=None,
+)
 add("CountNonzero", lambda x, axes: (x != 0).sum(axes, keepdims=True), whole(3, 7, high=3) / 2, axes=(1,))
 add("CumProd", np.cumprod, real(2, 4), axis=1)
 add("CumSum", np.cumsum, real(4, 2), axis=0)

@@ -48,6 +48,7 @@ class Contraction(NamedTuple):
     tile: Tile
     masked: bool
     carried: bool
+    streams: bool  # whether `spread` is too large for the cache, and is read only once or twice
     fetched: tuple[int, ...]  # the epilogue's index maps that are fetched into the cache while the tile is summed
 
     def write(self, nest: Nest) -> None:
@@ -142,6 +143,10 @@ class Contraction(NamedTuple):
                 vectors.append(load(self.vector, vector * lanes, lanes, builder.first_lanes(left, lanes)))
             strides = algorithm.maps[self.spread].strides
             steps = [0 if axis is None else strides[axis] for axis in (tile.layer_axis, tile.row_axis)]
+            if self.streams:  # the next tile's rows lie right after these: fetch them at the pace of the sum
+                pointer = algorithm.maps[self.spread].pointer
+                terms = [*point.terms(self.spread), steps[1] * tile.rows, nest.indices[-1] * (tile.rows - 1)]
+                builder.prefetch(builder.address(nest.pointers[pointer or 0], nest.dtype(self.spread), terms))
             for total, (layer, row, vector) in zip(sums, cells, strict=True):
                 if vector == 0:
                     element = load(self.spread, layer * steps[0] + row * steps[1])
@@ -151,9 +156,10 @@ class Contraction(NamedTuple):
 
     def _write_prefetches(self, nest: Nest, corner: list[Index]) -> None:
         builder, tile = nest.builder, self.tile
+        per_line = LINE_BYTES // arithmetic_type(nest.dtype(self.vector)).itemsize
         with builder.loop(0, tile.layers) as layer, builder.loop(0, tile.rows) as row:
-            for vector in range(0, tile.vectors * self.lanes, LINE_BYTES // 4):
-                self._move(nest, corner[0] + layer, corner[1] + row, corner[2] + vector)
+            for column in range(0, tile.vectors * self.lanes, per_line):
+                self._move(nest, corner[0] + layer, corner[1] + row, corner[2] + column)
                 for index_map in self.fetched:
                     nest.point(None).prefetch(index_map)
 
@@ -267,6 +273,10 @@ def plan_contraction(algorithm: Algorithm, target: Target, fixed: bool) -> Contr
         key=lambda outer: (smaller_strides[outer] != 0) != bool(spread_strides[outer] and vector_strides[outer]),
     )
     blocks.append(-(-extents[kept] // passes))
+    rows_adjoin = tile.row_axis is not None and spread_strides[tile.row_axis] == depth and spread_strides[-1] == 1
+    spread_size = algorithm.span(algorithm.maps[spread])
+    once = prod(extents) // spread_size <= 2 * width and spread_size * dtype.itemsize > 2 * PANEL_BYTES
+    streams = rows_adjoin and once and len(extents) == kept + 1 and not carried
     unstored = {step.target for step in algorithm.steps if not step.stored}
     fetched = tuple(
         position
@@ -275,5 +285,5 @@ def plan_contraction(algorithm: Algorithm, target: Target, fixed: bool) -> Contr
         if found.strides[axis] == 1 and tile.row_axis is not None and found.strides[tile.row_axis]
     )
     return Contraction(
-        tuple(order), tuple(blocks), spread, vector, axis, lanes, tile, extents[axis] < width, carried, fetched
+        tuple(order), tuple(blocks), spread, vector, axis, lanes, tile, extents[axis] < width, carried, streams, fetched
     )

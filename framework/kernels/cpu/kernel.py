@@ -16,7 +16,7 @@ from framework.kernels.llvm import POINTER, LLVMBuilder
 
 
 class CPUKernel(NamedTuple):
-    """All that decides a kernel's source. Its argument block holds the pointers, then the `ahead` addresses, then sizes."""
+    """All that decides a kernel's source. Its argument block holds pointers, then `ahead` addresses, then sizes."""
 
     algorithm: Algorithm
     schedule: Loops | Contraction

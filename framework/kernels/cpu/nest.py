@@ -37,7 +37,7 @@ class Nest:
         self.indices: list[Index] = [0] * len(algorithm.extents)
         self.bounds: list[tuple[Index, Index]] = [(0, extent) for extent in algorithm.extents]  # start and count
 
-    def enter_item(self, item: Value, order: Sequence[int], blocks: Sequence[Index]) -> None:
+    def enter_item(self, item: Index, order: Sequence[int], blocks: Sequence[Index]) -> None:
         """Narrow the bounds to one item. The last axis of `order` changes fastest."""
         for axis in reversed(order):
             extent, block = self.algorithm.extents[axis], blocks[axis]
