@@ -41,6 +41,9 @@ class Value:
     def __mod__(self, other: Index) -> Index:
         return 0 if other == 1 else self.builder.binary("urem", self, other)
 
+    def __rmod__(self, other: int) -> Value:
+        return self.builder.binary("urem", other, self)
+
     __radd__, __rmul__ = __add__, __mul__
 
 

@@ -133,8 +133,11 @@ class BlobFunction:
             raise TypeError(f"{self.__name__} takes a Context last, such as tensor.device.ctx; got {given['ctx']!r}")
         for argument, field in zip(self.arguments, self.fields[1:], strict=False):
             value = given[argument.name]
-            is_number = self.record.is_elementwise and argument.role == INPUT and isinstance(value, int | float)
-            if not (is_number or (type(value) is Blob and field.takes(Blob))):
+            if type(value) is Blob:  # one of no axes may stand for a number operand
+                fits = field.takes(Blob) or (argument.source in self.record.operands and not value.layout.shape)
+            else:
+                fits = self.record.is_elementwise and argument.role == INPUT and isinstance(value, int | float)
+            if not fits:
                 value = given[argument.name] = field.validate(value, self.__name__)
             blobs += [(argument, each) for each in _listed(value) if isinstance(each, Blob)]
         for argument, blob in blobs:

@@ -71,13 +71,15 @@ def _check(
     inputs, outputs = counts[::-1] if transposed else counts
     if groups < 1 or weight.shape[0] % groups or x.shape[1] != inputs:
         raise RuntimeError(
-            f"{name} with weight {tuple(weight.shape)} and {groups} groups expects {inputs} input channels, got shape {tuple(x.shape)}"
+            f"{name} with weight {tuple(weight.shape)} and {groups} groups expects {inputs} input channels, "
+            f"got shape {tuple(x.shape)}"
         )
     if bias is not None and bias.shape != (outputs,):
         raise RuntimeError(f"{name} expects a bias of shape ({outputs},), got {tuple(bias.shape)}")
     if min(*sizes[0], *sizes[1], *weight.shape[2:]) < 1:
         raise RuntimeError(
-            f"{name} needs a positive kernel, stride and dilation, got {tuple(weight.shape[2:])}, {sizes[0]}, {sizes[1]}"
+            f"{name} needs a positive kernel, stride and dilation, "
+            f"got {tuple(weight.shape[2:])}, {sizes[0]}, {sizes[1]}"
         )
 
 
@@ -87,7 +89,8 @@ def Conv(
 ) -> Any:
     """Slide the filters (out, in / groups, *kernel) over (N, in, *space)."""
     _check("Conv", x, weight, bias, False, groups, stride, dilation, padding)
-    taps, size = _grouped(weight, groups), tuple([n + sum(pad) - 2 for n, pad in zip(x.shape[2:], padding, strict=True)])
+    taps = _grouped(weight, groups)
+    size = tuple([n + sum(pad) - 2 for n, pad in zip(x.shape[2:], padding, strict=True)])
     if winograd.suits(x, weight.shape[0], size, weight.shape[2:], stride, dilation, groups):
         result = winograd.correlate(x, squeeze(taps, 0), padding, size)
     else:

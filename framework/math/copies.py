@@ -154,7 +154,7 @@ def _unpad(g: Operand, widths: Widths) -> Any:
 
 CastCopy.differentiate(lambda g: g)
 Concat.differentiate(lambda g, axis, layouts: Split(g, axis, tuple([layout.shape[axis] for layout in layouts])))
-Pad.differentiate((_unpad,))
+Pad.differentiate((_unpad, lambda g, widths, layouts: g * Pad(zeros(layouts[0].shape, g), 1, widths)))
 Set.differentiate(lambda g: g)
 Split.differentiate(_unsplit, tracked_outputs=None)
 Transform.differentiate(lambda g: g)

@@ -1,4 +1,4 @@
-"""Random numbers. The state is an int64 tensor [seed, offset]; each call takes one offset, and each element a counter."""
+"""Random numbers. The state is an int64 tensor [seed, offset]; a call takes one offset, and an element one counter."""
 
 from __future__ import annotations
 

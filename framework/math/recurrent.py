@@ -45,12 +45,14 @@ def _or_zeros(grad: Maybe, like: Operand) -> Any:
     return zeros(like.shape, like) if grad is None else grad
 
 
-def _check(name: str, gates: int, x: Operand, w_ih: Operand, w_hh: Operand, *states: Operand) -> None:
+def _check(name: str, gates: int, x: Operand, w_ih: Operand, w_hh: Operand, active: Maybe, *states: Operand) -> None:
     check_same_type(name, x, w_ih, w_hh, *states)
     if x.ndim != 3 or x.shape[0] == 0 or x.shape[2:] != w_ih.shape[1:]:
         raise RuntimeError(
             f"{name} expects at least one time of {w_ih.shape[-1]} input features, got shape {tuple(x.shape)}"
         )
+    if active is not None and active.shape != (*x.shape[:2], 1):
+        raise RuntimeError(f"{name} expects `active` of shape {(*x.shape[:2], 1)}, got {tuple(active.shape)}")
     hidden = w_hh.shape[-1]
     if w_hh.shape != (gates * hidden, hidden) or w_ih.shape[0] != gates * hidden:
         raise RuntimeError(
@@ -127,7 +129,7 @@ def GRU(
     x: Operand, h0: Operand, w_ih: Operand, w_hh: Operand, b_ih: Maybe, b_hh: Maybe, active: Maybe, *, reverse: bool
 ) -> Any:
     """Run a GRU over (time, batch, features), and give every state and the last. Where not `active`, a state stays."""
-    _check("GRU", 3, x, w_ih, w_hh, h0)
+    _check("GRU", 3, x, w_ih, w_hh, active, h0)
     history, gates = scan(_gru_step, [h0], [Linear(x, w_ih, b_ih), active], [w_hh, b_hh], reverse)
     return _states(history, reverse), _last(history, reverse), history, gates
 
@@ -146,7 +148,7 @@ def LSTM(
     reverse: bool,
 ) -> Any:
     """Run an LSTM over (time, batch, features), and give every output, the last one and the last cell."""
-    _check("LSTM", 4, x, w_ih, w_hh, h0, c0)
+    _check("LSTM", 4, x, w_ih, w_hh, active, h0, c0)
     history, cells, gates = scan(_lstm_step, [h0, c0], [Linear(x, w_ih, _joined(b_ih, b_hh)), active], [w_hh], reverse)
     return _states(history, reverse), _last(history, reverse), _last(cells, reverse), history, cells, gates
 
@@ -165,7 +167,7 @@ def RNN(
     nonlinearity: str,
 ) -> Any:
     """Run a "tanh" or "relu" recurrence over (time, batch, features), and give every state and the last."""
-    _check("RNN", 1, x, w_ih, w_hh, h0)
+    _check("RNN", 1, x, w_ih, w_hh, active, h0)
     if nonlinearity not in ("tanh", "relu"):
         raise ValueError(f'nonlinearity must be "tanh" or "relu", got {nonlinearity!r}')
     (history,) = scan(_rnn_step, [h0], [Linear(x, w_ih, _joined(b_ih, b_hh)), active], [w_hh], reverse, nonlinearity)

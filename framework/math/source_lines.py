@@ -29,20 +29,3 @@ def users_line() -> Line:
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_LIBRARY):
         frame = frame.f_back
     return Line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
-
-
-class Journal:
-    """What a trial needs to know of a call, beside its program."""
-
-    def __init__(self) -> None:
-        self.events: list[str] = []  # what only Python can do again
-        self.constants: set[Storage] = set()  # made from host data
-        self.copies: dict[Storage, Blob] = {}  # of memory that NumPy shares
-        self.tape = Tape()
-        self.alive: dict[int, Storage] = {}
-        self.grads: list[tuple[Any, Any]] = []  # tensors and their old gradients, until the first check
-        self.outlasting: list[Any] = []  # the old gradients that were still in place then
-
-    def note_check(self) -> None:
-        self.outlasting += [old for owner, old in self.grads if owner._grad is old]
-        self.grads = []

@@ -1,5 +1,7 @@
 """Each pass of the compiler, before and after."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -115,6 +117,25 @@ def test_buffers_that_live_together_lie_apart(seed):
         ends = [end for b in sorted(alive, key=offsets.get) if b.size for end in (offsets[b], offsets[b] + 4 * b.size)]
         assert [0, *ends, size] == sorted([0, *ends, size])
     assert size < 4 * sum(buffer.size for buffer in offsets)
+
+
+def test_slicing_keeps_what_neighbours_pass_on_out_of_the_arena(monkeypatch):
+    def layers(x, weight):
+        return M.MatMul(M.SoftMax(M.MatMul(x, weight)), weight)
+
+    x, weight = fw.ones(8192, 64), fw.ones(64, 64)
+    after = program_of(layers, x, weight).plan
+    monkeypatch.setattr(x.device.ctx, "traits", replace(x.device.ctx.traits, cache_bytes=0))
+    before = program_of(layers, x, weight).plan
+    assert not any(phase.slices for phase in before.steps) and any(phase.slices for phase in after.steps)
+    assert after.arena_bytes + after.thread_bytes < before.arena_bytes / 2
+
+
+def test_a_large_3x3_convolution_needs_under_half_of_its_products():
+    program = program_of(M.Conv, fw.ones(16, 32, 16, 16), fw.ones(32, 32, 3, 3), None, (1, 1), ((1, 1),) * 2, (1, 1), 1)
+    launches = [(phase.slices or 1, launch.algorithm) for phase in program.plan.steps for launch in phase.launches]
+    products = sum(count * np.prod(each.extents) for count, each in launches if each.kind == "contract")
+    assert 0 < products < 16 * 32 * 16 * 16 * 32 * 9 / 2
 
 
 def test_a_recurrence_is_not_unrolled():

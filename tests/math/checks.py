@@ -1,11 +1,14 @@
 """The checks that a sample must pass on a device."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import framework as fw
+from framework import math as M
 from framework.math import glossary
 
-TOLERANCES = {fw.float32: 1e-5, fw.float64: 1e-12}
+TOLERANCES = {fw.float16: 2**-9, fw.bfloat16: 2**-6, fw.float32: 1e-5, fw.float64: 1e-12}
 
 
 def values(x):
@@ -40,13 +43,36 @@ def check_values(sample, device, dtype=fw.float32):
     _assert_matches(sample.call(operands, device) or _changed(sample, operands), sample)
 
 
+def _scattered(x):
+    """The same values with gaps between them, the axes in the opposite order, and the first one backwards."""
+    if not isinstance(x, fw.Tensor) or not x.ndim or not x.numel():
+        return x
+    memory = x.new_zeros(*reversed(x.shape), 3)[..., 1].permute(*reversed(range(x.ndim)))
+    return M.Slice(memory, 0, len(x) - 1, len(x), -1).copy_(x)
+
+
+def check_strided(sample, device):
+    operands = [_scattered(x) for x in sample.tensors(device)]
+    _assert_matches(sample.call(operands, device) or _changed(sample, operands), sample)
+
+
+def check_narrow(sample, device, dtype):
+    """16-bit floats give a result of their type, within a few roundings of what their values should give."""
+    operands = sample.tensors(device, dtype)
+    pairs = zip(operands, sample.operands, strict=True)
+    rounded = tuple(values(x).astype(old.dtype) if isinstance(x, fw.Tensor) else x for x, old in pairs)
+    found = sample.call(operands, device) or _changed(sample, operands)
+    assert found[0].dtype is dtype or "dtype" in sample.attributes or not found[0].is_floating_point()
+    _assert_matches(found, replace(sample, operands=rounded))
+
+
 def check_blobs(sample, device):
     """Call the entry by position, with what its own description of its arguments asks for."""
     entry, operands, ctx = _entry(sample), sample.tensors(device), fw.device(device).ctx
     results = sample.call(sample.tensors(device), device)[: len(glossary.RESULTS.get(sample.name, range(99)))]
     outs = [fw.zeros(result.shape, dtype=result.dtype, device=device) for result in results]
     known = dict(zip(sample.function.operands, [operands] if sample.function.variadic else operands, strict=True))
-    known |= sample.attributes
+    known = sample.function.defaults | known | sample.attributes
     spare = iter([outs] if sample.name == "Split" else outs)
     given = {each.name: known[each.source] if each.source else next(spare) for each in entry.body.arguments}
     counted = given[entry.arguments[0].description.split()[-1].rstrip(".")]

@@ -78,9 +78,23 @@ def test_draws_advance_the_contexts_state():
     assert 2 <= first.min() < first.max() < 3 and not fw.equal(first, second)
 
 
+def test_draws_follow_the_seed():
+    out = fw.empty(5)
+    fw.manual_seed(7)
+    call("Gaussian", 5, 0, 1, out)
+    fw.manual_seed(7)
+    assert fw.equal(out, fw.randn(5))
+
+
+def test_empty_leaves_a_blob_readable():
+    out = fw.zeros(5, dtype=fw.int32)
+    call("Empty", 5, out)
+    assert len(out.tolist()) == 5
+
+
 def bad_calls():
     x, array = fw.ones(4), np.ones(5, np.float32)
-    square = fw.ones(2, 2)
+    square, steps, short = fw.ones(2, 2), fw.ones(3, 2, 2), fw.ones(2, 2, 1).bool()
     return [
         (("Exp", 3, x, fw.ones(4)), ValueError, "num must be 4"),
         (("Exp", 4.0, x, fw.ones(4)), ValueError, "num must be 4"),
@@ -107,6 +121,8 @@ def bad_calls():
         (("Add", 4, x, fw.ones(3), fw.ones(4)), RuntimeError, "broadcast"),
         (("Sum", 4, (0.5,), x, fw.ones(4)), TypeError, "axes"),
         (("Sum", 4, (1,), x, fw.ones(4)), IndexError, "axis 1"),
+        (("Mean", 4, (0, 0), x, fw.ones(1)), RuntimeError, "only once"),
+        (("RNN", 12, False, "tanh", steps, *[square] * 3, None, None, short, steps, None), RuntimeError, "active"),
         (("Scale", 4, "2", x, fw.ones(4)), TypeError, "alpha"),
         (("Split", 4, 0, (2, 2), x, [fw.ones(2).blob]), ValueError, "2 results"),
         (("Gather", 4, 0, x, fw.tensor([0, 4]), fw.ones(2)), IndexError, "index 4"),

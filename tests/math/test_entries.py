@@ -6,6 +6,8 @@ import framework as fw
 from tests.math import checks
 from tests.math.samples import SAMPLES
 
+DEPEND_ON_STRIDES = ("AsStrided", "Reshape")
+
 each_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
 pytestmark = pytest.mark.parametrize("device", ["cpu"])
 
@@ -18,6 +20,16 @@ def test_every_entry_has_a_sample(device):
 @pytest.mark.parametrize("dtype", [fw.float32, fw.float64], ids=["float32", "float64"])
 def test_values(sample, device, dtype):
     checks.check_values(sample, device, dtype)
+
+
+@each_sample
+def test_narrow_floats(sample, device):
+    checks.check_narrow(sample, device, fw.bfloat16)
+
+
+@pytest.mark.parametrize("sample", [x for x in SAMPLES if x.name not in DEPEND_ON_STRIDES], ids=lambda x: x.name)
+def test_strided_operands(sample, device):
+    checks.check_strided(sample, device)
 
 
 @each_sample
