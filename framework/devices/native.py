@@ -21,8 +21,12 @@ if hasattr(os, "register_at_fork"):
 def _new_machine(target: Target) -> Any:
     import llvmlite.binding as llvm
 
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    if target.triple == llvm.get_process_triple():  # the others' tables would take memory for nothing
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     family = llvm.Target.from_triple(target.triple)
     return family.create_target_machine(
         target.cpu, target.features, opt=2, reloc="default", codemodel="jitdefault", jit=True

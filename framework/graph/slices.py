@@ -13,6 +13,7 @@ from framework.graph.statements import Buffer, Kernel, Loop
 from framework.kernels.algorithm import Algorithm
 
 LEAST_ROWS = 16  # of a product in each slice: with fewer, its shared operand is fetched for too little work
+MOST_HELD = 8  # caches' worth of operands for the tasks that wait until after a run, and keep those alive
 LEAST_POINTS = 1 << 15  # of a run: smaller ones are in the cache as they are
 
 
@@ -180,6 +181,7 @@ def slice_tasks(tasks: list[Task], cache_bytes: int, threads: int) -> list[Task 
     while queue:
         run = _Run(threads, cache_bytes)
         waiting: list[Task] = []
+        held = 0
         used: set[Buffer] = set()
         written: set[Buffer] = set()
         while queue and isinstance(task := queue[-1], Kernel) and not any(buffer.state for buffer in task.writes):
@@ -193,6 +195,9 @@ def slice_tasks(tasks: list[Task], cache_bytes: int, threads: int) -> list[Task 
             elif not _conflicts(task, run.in_parts, run.written):
                 result.append(queue.pop())
                 continue
+            held += task.algorithm.traffic()
+            if held > MOST_HELD * cache_bytes and waiting:
+                break
             waiting.append(queue.pop())
             used.update(task.reads)
             written.update(task.writes)
