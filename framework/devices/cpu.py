@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import platform
 import struct
 import time
@@ -15,7 +16,18 @@ from framework.devices import native
 from framework.devices.blob import Blob, Storage
 from framework.devices.context import Context, Traits
 from framework.devices.device import Device
-from framework.devices.launch import FIRST_BLOB, NUMBERS, Executable, HostStep, Phase, Plan, Pointer, Timing
+from framework.devices.launch import (
+    ARENA,
+    FIRST_BLOB,
+    NUMBERS,
+    PASSED,
+    Executable,
+    HostStep,
+    Phase,
+    Plan,
+    Pointer,
+    Timing,
+)
 from framework.devices.pool import Pool, current_pool, get_num_threads, shared
 from framework.kernels.algorithm import Algorithm
 from framework.kernels.cpu import driver
@@ -150,7 +162,9 @@ class CPUExecutable(Executable):
         bases = self.pack(0, self.constants_address, arena.ptr if arena else 0, *addresses, *numbers)
         for start, end, host_step in table.segments:
             pool.drive(pool.address, start, end, bases)
-            if host_step is not None and not (host_step.has_effect and pool.state[driver.PROFILING]):
+            if host_step is None or (host_step.guards and arena and _all_passed(host_step, arena)):
+                continue
+            if not (host_step.has_effect and pool.state[driver.PROFILING]):
                 host_step.function(*host_step.blobs(arena, blobs))
 
     def measure(self, blobs: Sequence[Blob], numbers: Sequence[float]) -> list[Timing]:
@@ -169,6 +183,14 @@ class CPUExecutable(Executable):
             Timing(algorithm.name, seconds * share / (sum(shares) or 1), algorithm, repeats)
             for share, (_, algorithm, repeats) in zip(shares, table.places, strict=True)
         ]
+
+
+def _all_passed(guard: HostStep, arena: Storage) -> bool:
+    """Looks at the summaries where they lie: making Blobs of them would show in a short step."""
+    for (slot, offset, _, _), _ in guard.windows:
+        if slot != ARENA or ctypes.c_int64.from_address(arena.ptr + offset).value != PASSED:
+            return False
+    return True
 
 
 def _needed_next(phase: Phase) -> list[tuple[Pointer, ...]]:
