@@ -3,6 +3,9 @@
 # The order of the imports is that of the framework's rows: later ones use what earlier ones have defined.
 # ruff: noqa: F401, F403, I001
 
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
 from framework.registry import Arg, FunctionRegEntry, ParamFieldInfo, Registry
 from framework.dtypes import bfloat16, float16, float32, float64, get_default_dtype, int8, int16, int32, int64
 from framework.dtypes import DType as dtype, bool_ as bool, promote_types, uint8
@@ -32,7 +35,8 @@ from framework.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_
 from framework.module import Module, Parameter
 from framework.jit import compile
 from framework.checkpoint import load, save
-from framework import data, distributions
+from framework.inspection import draw, profile, summary
+from framework import data, distributed, distributions
 
 from numpy import e, inf, nan, newaxis, pi
 
@@ -42,3 +46,10 @@ is_floating_point = Tensor.is_floating_point
 numel = Tensor.numel
 
 _name_functions(globals())
+
+
+def __getattr__(name: str) -> _Any:
+    """Import `fw.onnx` when it is first used."""
+    if name != "onnx":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _import_module(f"{__name__}.{name}")

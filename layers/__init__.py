@@ -2,7 +2,7 @@
 
 # ruff: noqa: F401
 from framework.module import Module, Parameter
-from layers import functional, init, utils
+from layers import functional, init, parallel, utils
 from layers.activation import (
     ELU,
     GELU,

@@ -15,6 +15,7 @@ from framework.data.image_sets import CIFAR10, MNIST, FashionMNIST, ImageFolder
 from framework.data.loader import DataLoader
 from framework.data.samplers import (
     BatchSampler,
+    DistributedSampler,
     RandomSampler,
     Sampler,
     SequentialSampler,
@@ -25,7 +26,7 @@ from framework.data.workers import get_worker_info
 
 __all__ = [
     "CIFAR10", "MNIST", "BatchSampler", "ChainDataset", "Compose", "ConcatDataset", "DataLoader", "Dataset",
-    "FashionMNIST", "ImageFolder", "IterableDataset", "Normalize", "RandomCrop", "RandomHorizontalFlip",
-    "RandomSampler", "Sampler", "SequentialSampler", "Subset", "SubsetRandomSampler", "TensorDataset",
-    "WeightedRandomSampler", "default_collate", "default_convert", "get_worker_info", "random_split",
+    "DistributedSampler", "FashionMNIST", "ImageFolder", "IterableDataset", "Normalize", "RandomCrop",
+    "RandomHorizontalFlip", "RandomSampler", "Sampler", "SequentialSampler", "Subset", "SubsetRandomSampler",
+    "TensorDataset", "WeightedRandomSampler", "default_collate", "default_convert", "get_worker_info", "random_split",
 ]  # fmt: skip

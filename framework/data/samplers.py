@@ -136,3 +136,38 @@ class BatchSampler(Sampler[list[int]]):
 
     def __len__(self) -> int:
         return count_batches(len(self.sampler), self.batch_size, self.drop_last)
+
+
+class DistributedSampler(Sampler[int]):
+    """One rank's share of the indices. All shares are equally long: the first indices come again, or with `drop_last`
+    the last are left out. Call `set_epoch` before each pass to get a new order."""
+
+    def __init__(
+        self,
+        dataset: Sized,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        drop_last: bool = False,
+    ) -> None:
+        replicas = fw.distributed.get_world_size() if num_replicas is None else num_replicas
+        self.num_replicas = checked_count("num_replicas", replicas)
+        self.rank = checked_count("rank", fw.distributed.get_rank() if rank is None else rank, 0)
+        if self.rank >= self.num_replicas:
+            raise ValueError(f"rank must be below num_replicas, {self.num_replicas}; got {self.rank}")
+        self.dataset, self.shuffle, self.drop_last = dataset, shuffle, drop_last
+        self.seed, self.epoch = operator.index(seed), 0
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the order of the passes that follow. It is the same for any number of ranks."""
+        self.epoch = checked_count("epoch", epoch, 0)
+
+    def __iter__(self) -> Iterator[int]:
+        order = np.arange(len(self.dataset))
+        if self.shuffle:
+            np.random.default_rng([self.seed % 2**64, self.epoch]).shuffle(order)
+        return iter(np.resize(order, (len(self), self.num_replicas))[:, self.rank].tolist())
+
+    def __len__(self) -> int:
+        return count_batches(len(self.dataset), self.num_replicas, self.drop_last)

@@ -49,8 +49,8 @@ class Context(ABC):
         """New memory: the object that owns it, and its address. Raises MemoryError if there is none."""
 
     @abstractmethod
-    def write(self, storage: Storage, array: np.ndarray) -> None:
-        """Copy a contiguous array to the start of `storage`."""
+    def write(self, storage: Storage, array: np.ndarray, start: int = 0) -> None:
+        """Copy a contiguous array into `storage`, from byte `start` on."""
 
     @abstractmethod
     def read(self, blob: Blob) -> np.ndarray:

@@ -41,12 +41,14 @@ class HostStep(NamedTuple):
     """Python between launches. `function` gets a Blob for each window.
 
     One that `guards` has summaries of checks for windows: it does nothing if all are PASSED, and raises otherwise.
+    One that `has_effect` is seen outside this process, so it is left out when a program is only being timed.
     """
 
     name: str
     function: Callable[..., None]
     windows: list[tuple[Pointer, Layout]]
     guards: bool = False
+    has_effect: bool = False
 
     def blobs(self, arena: Storage | None, given: Sequence[Blob]) -> list[Blob]:
         """The windows, in a run on this arena and these Blobs."""

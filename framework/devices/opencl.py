@@ -43,6 +43,12 @@ def count() -> int:
         return 0
 
 
+def count_alike() -> int:
+    """How many devices have the first one's driver and type. The others may be the same hardware, or far slower."""
+    found = [(device.platform, device.type) for device in _devices()] if count() else []
+    return found.count(found[0]) if found else 0
+
+
 def open_context(device: Device) -> Context:
     found = _devices()
     if (device.index or 0) >= len(found):

@@ -74,6 +74,7 @@ from framework.math.arithmetic import (
     power,
 )
 from framework.math.blas import DGMM, GEMM, GEMV, Amax, Amin, Asum, Axpy, Dot, GEMMBatched, Nrm2, Scale
+from framework.math.collectives import AllGather, AllReduce, Broadcast
 from framework.math.convolution import Conv, ConvTranspose, ConvWeightGradient
 from framework.math.copies import CastCopy, Concat, Empty, Iota, Pad, Set, Transform
 from framework.math.dispatch import set_default_dtype, state

@@ -273,8 +273,8 @@ add("SoftMax", ref.softmax, real(3, 4), axis=1)
 add(
     "SoftMaxBackward", lambda g, y, axis: y * (g - (g * y).sum(axis, keepdims=True)), real(2, 4), fraction(2, 4), axis=1
 )
-add("Normalize", ref.normalize, real(2, 5), real(5), real(5), 1e-3, axes=(1,))
-add("Normalize", ref.normalize, real(3, 2, 2), real(2, 1), real(2, 1), 1e-3, axes=(0, 2))
+add("Normalize", ref.normalize, real(2, 5), real(5), real(5), fraction(), axes=(1,))
+add("Normalize", ref.normalize, real(3, 2, 2), real(2, 1), real(2, 1), fraction(), axes=(0, 2))
 add(
     "NormalizeBy",
     lambda x, mean, variance, weight, bias, eps: (x - mean) / np.sqrt(variance + eps) * weight + bias,
