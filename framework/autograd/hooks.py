@@ -7,11 +7,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 from framework import math as M
+from framework.math.history import RETAIN
 
 if TYPE_CHECKING:
     from framework.tensors import Tensor
-
-RETAIN = "retain_grad"  # the key of the hook that fills the .grad of a computed tensor
 
 
 class RemovableHandle:

@@ -8,6 +8,8 @@ from typing import Any
 
 from framework.math.operand import FUNCTIONS, Operand, detach
 
+RETAIN = "retain_grad"  # the key of the hook that fills the .grad of a computed tensor
+
 next_sequence = itertools.count().__next__
 
 
@@ -39,7 +41,9 @@ def history_of(x: Operand) -> Any:
     if base is not None and base._node is not x._base_node and base.blob.storage is x.blob.storage:
         x._base_node = base._node
         fresh = FUNCTIONS["view_again"](base, x.blob)
+        old = x._node, x._index
         x._node, x._index, x._requires_grad = fresh._node, 0, fresh._requires_grad
+        carry_retained(x, *old)
     return x._node
 
 
@@ -71,6 +75,12 @@ def hooks_of(x: Operand) -> dict[Any, Any]:
         return x._hooks  # type: ignore[no-any-return]
     node.hooks = {} if node.hooks is None else node.hooks
     return node.hooks.setdefault(x._index, {})
+
+
+def carry_retained(x: Operand, node: Node | None, index: int) -> None:
+    """`retain_grad` follows a tensor from this output of its old node to its new history. Other hooks stay behind."""
+    if node is not None and node.hooks and RETAIN in node.hooks.get(index, ()) and x._node is not None:
+        hooks_of(x)[RETAIN] = node.hooks[index].pop(RETAIN)
 
 
 def overwritten_error(node: Node, x: Operand) -> RuntimeError:

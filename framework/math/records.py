@@ -35,6 +35,7 @@ class Record(Function):
     tracked_outputs: int | None = 1
     first_order_only = False
     is_elementwise = False
+    checks_numbers = False  # it looks at Python numbers when called, which it could not do inside a composite
     check_operands: Callable[..., None] | None = None  # checks the values that kernels take on trust, for Blobs
 
     def __init__(self, definition: Callable[..., Any], name: str | None = None, description: str | None = None) -> None:

@@ -9,7 +9,7 @@ from framework.devices import Blob, Layout
 from framework.graph.builder import GraphBuilder, Ref
 from framework.math.copies import CastCopy
 from framework.math.dispatch import Call, local, modes
-from framework.math.history import Node, attach, needs_grad
+from framework.math.history import Node, attach, carry_retained, needs_grad
 from framework.math.operand import FUNCTIONS, Operand, wrap
 from framework.math.records import Record, primitive
 from framework.math.reductions import fit_gradient
@@ -93,7 +93,11 @@ def assign(target: Operand, value: Any) -> None:
     if isinstance(value, Operand):
         needs_grad(value)  # brings a view's history up to date before its base's changes
     Assign(target, value)
+    old = base._node, base._index
     attach(node, (None if window is None else base, value), (base,))
+    carry_retained(base, *old)
+    if target._node is not None and target._node.hooks:
+        needs_grad(target)  # a view's retained gradient follows too
 
 
 def store_result(target: Operand, result: Operand, name: str) -> None:
@@ -110,7 +114,7 @@ def store_result(target: Operand, result: Operand, name: str) -> None:
 
 def update(function: Record, target: Operand, *rest: Any, **named: Any) -> None:
     """`target = function(target, *rest)`, in place."""
-    if not _tracked(target, rest) and not local.state.listeners:
+    if not _tracked(target, rest) and not local.state.listeners and not function.checks_numbers:
         function.in_place()(target, *rest, **named)
         return
     operands = [target, *rest]

@@ -83,3 +83,23 @@ def test_retain_grad_keeps_what_the_hooks_leave():
     hidden.register_hook(lambda gradient: gradient * 10)
     (hidden * 3).backward()
     assert (hidden.grad.item(), x.grad.item()) == (30, 60)
+
+
+def test_retain_grad_follows_a_tensor_through_in_place_changes():
+    hidden, seen = leaf(1) * 2, []
+    hidden.retain_grad()
+    hidden.register_hook(seen.append)
+    hidden.mul_(5)
+    (hidden * 3).backward()
+    assert hidden.retains_grad and hidden.grad.item() == 3
+    assert seen[0].item() == 15  # an ordinary hook stays with the old value
+
+
+def test_retain_grad_follows_a_view_and_its_base():
+    base = fw.ones(2, requires_grad=True) * 2
+    view = base[:1]
+    base.retain_grad()
+    view.retain_grad()
+    view.mul_(5)
+    (base.sum() + view.sum() * 3).backward()
+    assert base.grad.tolist() == [4, 1] and view.grad.tolist() == [3]
