@@ -1,5 +1,8 @@
 """The elementwise functions, one record each."""
 
+# Gradients name records that the alphabet puts later.
+# mypy: disable-error-code="has-type"
+
 from __future__ import annotations
 
 import math
@@ -10,7 +13,7 @@ from framework.kernels import expr
 from framework.kernels.expr import Expr, cast, library, select, unary
 from framework.kernels.functions import erf, exp, expm1, log, log1p, sigmoid, tanh
 from framework.math.operand import FUNCTIONS, Operand
-from framework.math.pointwise import elementwise
+from framework.math.pointwise import Division, elementwise
 
 _ROOT_HALF, _GELU_SCALE, _GELU_CUBE = math.sqrt(0.5), math.sqrt(2 / math.pi), 0.044715
 _MOST_MULTIPLIED_POWER = 8
@@ -279,10 +282,11 @@ Expm1 = elementwise(
 Floor = elementwise("Floor", "Round down.", lambda in1: _rounded("floor", in1), gradient=_zero, onnx="Floor")
 FloorDiv = elementwise(
     "FloorDiv",
-    "Divide and round down. An integer divided by 0 gives 0.",
+    "Divide and round down.",
     lambda in1, in2: _floor_div(in1, in2),
     gradient=(_zero, _zero),
     result="number",
+    kind=Division,
 )
 Fmod = elementwise(
     "Fmod",
@@ -290,6 +294,7 @@ Fmod = elementwise(
     lambda in1, in2: _fmod(in1, in2),
     gradient=(lambda g: g, lambda g, in1, in2: -g * TruncDiv(in1, in2)),
     result="number",
+    kind=Division,
 )
 GE = elementwise(
     "GE", "Test whether in1 is at least in2.", lambda in1, in2: in1 >= in2, result="bool", onnx="GreaterOrEqual"
@@ -387,6 +392,7 @@ Remainder = elementwise(
     lambda in1, in2: _remainder(in1, in2),
     gradient=(lambda g: g, lambda g, in1, in2: -g * FloorDiv(in1, in2)),
     result="number",
+    kind=Division,
 )
 Round = elementwise(
     "Round",
@@ -507,10 +513,11 @@ Tanh = elementwise(
 Trunc = elementwise("Trunc", "Round towards zero.", lambda in1: _rounded("trunc", in1), gradient=_zero)
 TruncDiv = elementwise(
     "TruncDiv",
-    "Divide and round towards zero. An integer divided by 0 gives 0.",
+    "Divide and round towards zero.",
     lambda in1, in2: _trunc_div(in1, in2),
     gradient=(_zero, _zero),
     result="number",
+    kind=Division,
 )
 Where = elementwise(
     "Where",

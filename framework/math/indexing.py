@@ -13,7 +13,7 @@ from framework.kernels.expr import Expr, apply, cast, clamp, select
 from framework.math.arithmetic import Where
 from framework.math.copies import CastCopy, Iota, Transform, pad_axis, zeros
 from framework.math.dispatch import Call, local
-from framework.math.operand import Operand, detach
+from framework.math.operand import FUNCTIONS, Operand, detach
 from framework.math.pointwise import broadcast_shapes
 from framework.math.records import ByAttribute, Primitive, composite, primitive
 from framework.math.views import AsStrided, Reshape, Slice, Windows, check_axis, flip, move_axis, replaced, reshape
@@ -210,3 +210,4 @@ def _check_index(x: Operand, index: Operand, *others: Operand, axis: int, mode: 
 
 
 Gather.check_operands = Scatter.check_operands = ScatterInto.check_operands = Take.check_operands = _check_index
+FUNCTIONS["check_range"] = check_range

@@ -13,6 +13,7 @@ from framework.dtypes import DType
 from framework.graph.builder import GraphBuilder, Ref
 from framework.kernels.expr import Expr, apply, cast
 from framework.math.dispatch import Call
+from framework.math.operand import FUNCTIONS, Operand
 from framework.math.records import Primitive, publish
 
 Result = Literal["same", "number", "float", "integer", "bool"]
@@ -100,6 +101,24 @@ class Elementwise(Primitive):
         return graph.map(compute, operands, call.outputs[0].dtype, call.outputs[0].shape)
 
 
+class Division(Elementwise):
+    """Refuses an integer divisor of zero: a Python number at once, and a tensor the way that indices are checked."""
+
+    checks_numbers = True
+
+    def dispatch(self, args: tuple[Any, ...]) -> Any:
+        result, divisor = super().dispatch(args), args[1]
+        dtype = result.dtype
+        if not dtype.is_floating_point and result.blob.layout.numel:
+            message = f"ZeroDivisionError: {self.name} got an integer divisor of 0; use floats to get inf or NaN"
+            if isinstance(divisor, Operand):
+                divisor = divisor if divisor.dtype is dtype else FUNCTIONS["CastCopy"](divisor, dtype)
+                FUNCTIONS["check_range"](divisor == 0, 0, 1, RuntimeError, message)
+            elif int(divisor) % 256**dtype.itemsize == 0:  # as the result's type holds it
+                raise RuntimeError(message)
+        return result
+
+
 def elementwise(
     name: str,
     description: str,
@@ -109,13 +128,14 @@ def elementwise(
     result: Result = "same",
     onnx: str | None = None,
     conditions: int = 0,
+    kind: type[Elementwise] = Elementwise,
 ) -> Elementwise:
     """Define an elementwise function. `formula` maps kernel expressions named in1, in2, ... to one.
 
     `gradient` is a rule, or a tuple with one for each operand, such as `lambda g, out: g * out`. `result` is "same" as
     the promoted operands, or that for a "number" (no bools) or an "integer" (no floats), or "float", or "bool".
     """
-    function = Elementwise(name, description, formula, result, conditions)
+    function = kind(name, description, formula, result, conditions)
     function.onnx = onnx
     if gradient is not None:
         function.differentiate(gradient)

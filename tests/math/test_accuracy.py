@@ -83,16 +83,18 @@ def test_integers_at_their_limits(dtype):
     info = np.iinfo(dtype.numpy)
     edges = np.array([info.min, info.min + 1, -7, -1, 0, 1, 2, 7, 64, info.max - 1, info.max]).astype(dtype.numpy)
     a, b = (grid.ravel() for grid in np.meshgrid(edges, edges))
+    seconds = dict.fromkeys(["FloorDiv", "Fmod", "Remainder"], np.where(b == 0, 3, b))  # they refuse 0
     names = ["Add", "EltwiseMult", "FloorDiv", "Fmod", "Maximum", "Minimum", "Remainder", "Sub"]
     references = {name: BINARY[name][0] for name in names} | COMPARISONS | BITWISE | SHIFTS
     # An exponent below 0 leaves a fraction, and one above 127 overflows: both give 0 unless the base is 1 or -1.
     references["Pow"] = lambda a, b: np.where((b < 0) | (b > 127), (abs(a) == 1) * a ** (b & 1), a ** np.maximum(b, 0))
     references |= {name: UNARY[name][0] for name in ("Abs", "BitwiseNot", "Neg", "ReLU", "Sign", "Square")}
-    x, y = fw.tensor(a), fw.tensor(b)
-    results = fw.compile(lambda: {name: getattr(M, name)(*(x, y)[: 2 - (name in UNARY)]) for name in references})()
+    arrays = {name: (a,) if name in UNARY else (a, seconds.get(name, b)) for name in references}
+    operands = {name: [fw.tensor(array) for array in arrays[name]] for name in references}
+    results = fw.compile(lambda: {name: getattr(M, name)(*operands[name]) for name in references})()
     for name, result in results.items():
         assert result.dtype is (fw.bool if name in COMPARISONS else dtype)
-        np.testing.assert_array_equal(values(result), references[name](*(a, b)[: 2 - (name in UNARY)]), name)
+        np.testing.assert_array_equal(values(result), references[name](*arrays[name]), name)
 
 
 @each("source", list(dtypes.BY_NAME.values()))
