@@ -38,6 +38,8 @@ class BackwardCompiler:
         elif isinstance(result, tuple | list | dict) and depth:
             for item in result.values() if isinstance(result, dict) else result:
                 self.mark(item, depth - 1)
+        elif hasattr(type(result), "__dataclass_fields__"):
+            self.mark(getattr(result, "__dict__", None), depth)
 
 
 class CompiledFunction(Wrapper):
@@ -63,8 +65,7 @@ class CompiledFunction(Wrapper):
                 skipper.hits += 1
                 skipper.used, replay.misses = replay, 0
                 return outcome[0]
-            replay.misses += 1
-            replay.reason = outcome
+            skipper.note_miss(replay, outcome)
         return skipper.call(args, kwargs)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:

@@ -110,10 +110,11 @@ class Guard:
         for visit in watch.visits.values():
             for usage in (self._used, self._user)[: 1 + (visit.trust is Trust.NONE)]:
                 usage.add(visit.usage)
+        self._used.attributes -= {"__doc__"} - self._user.attributes  # which contextlib copies about
         self._visit(get_default_dtype(), Place(f"{self.constant(get_default_dtype)}()", "the default type"))
-        self._known(function, "the function")
         self._visit(args, Place("args", "args"), loose=True)
         self._visit(kwargs, Place("kwargs", "kwargs"), loose=True)
+        self._known(function, "the function")  # after the arguments, which differ most often
         self._visit_globals()
         self._free_rates()
         self._fix_aliasing()
@@ -204,7 +205,7 @@ class Guard:
         elif cls is FunctionType:
             self._function(value, name, path)
         elif cls is ModuleType:
-            self._namespace(value, path)
+            self._namespace(value, path, self._user.attributes)
         elif isinstance(value, Wrapper):
             self._known(value.function, path)
         elif cls in _WRAPPERS:
@@ -262,12 +263,12 @@ class Guard:
         fixed = not isinstance(value, Module) and (fixed or not packages.isdisjoint(_PACKAGES))
         for base in type(value).__mro__[:-1]:
             for slot in sorted(self._named(vars(base))):
-                if type(vars(base)[slot]) is MemberDescriptorType and base is not defaultdict:
+                if type(vars(base)[slot]) is MemberDescriptorType and not purity.is_native(base):
                     source, found = f"getattr({name}, {slot!r}, ...)", getattr(value, slot, ...)
                     self._visit(found, Place(source, f"{path}.{slot}"), fixed=True)
-        table = getattr(value, "__dict__", None)
-        if table is None:
+        if not type(value).__dictoffset__:
             return
+        table = vars(value)
         names = self._named(table, whole="framework" in packages and not isinstance(value, Module))
         if isinstance(value, Module):
             names |= {*ROLES, "_hooks", *(member for role in ROLES for member in getattr(value, role))} & table.keys()
@@ -291,14 +292,13 @@ class Guard:
             self._require(f"{blob}.layout is {self.constant(tensor.blob.layout)}", f"the shape or type of {path}")
         self._met.append(tensor.blob)
         self.tensors[tensor.blob.storage].append(Held(tensor, name, blob, fixed, path))
-        # What is not in the instance's table has the class's default, so equal keys leave only these to compare.
-        keys = f"(*{name}.__dict__,) == {tuple(table)!r}" if len(table) > 1 else f"len({name}.__dict__) == 1"
-        self._require(keys, path)
+        # Each entry is looked up below, so there is no room for another; the rest have the class's defaults.
+        self._require(f"len({name}.__dict__) == {len(table)}", path)
         if base is not None:
             self._require(f"{name}._base._node is None", path)
         for key in table:
             if key == "_grad":
-                grad = Place(f"{name}._grad", f"{path}.grad", tensor if fixed else None, key, is_attribute=True)
+                grad = Place(f"{name}.__dict__['_grad']", f"{path}.grad", tensor if fixed else None, key, True)
                 self.variables += [(grad, None)] * (fixed and tensor._grad is None)
                 self._visit(tensor._grad, grad)
             elif key != "blob" and (key != "_base" or base is None):
@@ -328,9 +328,10 @@ class Guard:
     def _function(self, function: FunctionType, name: str, path: str) -> None:
         module, code = str(function.__globals__.get("__name__")), function.__code__
         trust = trust_in(module)
-        if trust is Trust.CORE and not module.startswith(("framework.math", "framework.autograd")):
+        if trust is Trust.CORE and module.startswith(("framework.devices", "numpy")):
             raise UnsafeError(f"it uses {path}, which may have effects of its own")
         if trust is Trust.NONE:
+            self._require(f"len({name}.__dict__) == {len(vars(function))}", f"an attribute of {path}")
             for found, place in self._entries(vars(function), f"{name}.__dict__", self._named(vars(function)), path):
                 self._visit(found, place._replace(path=f"{path}.{place.key}"))
         if id(code) not in self._ran:
@@ -352,15 +353,24 @@ class Guard:
             if type(constant) is CodeType:
                 self._examine(constant)
 
-    def _namespace(self, module: ModuleType, path: str) -> None:
+    def _namespace(self, module: ModuleType, path: str, attributes: set[str]) -> None:
         table, ours = vars(module), _is_ours(module.__name__)
+        names, source = table.keys() & attributes, self.constant(table)
+        if not ours:
+            self._require(f"len({source}) == {len(table)}", f"an attribute of {path}")
         if self._user.dynamic and not ours and module.__name__ != "math":
             raise UnsafeError(f"it uses computed names, and can reach the module {module.__name__}")
-        names = table.keys() & (self._used if ours else self._user).attributes
         if self._user.dynamic:  # a function of the library that ran may have been found by a computed name
             names |= {key for key, value in table.items() if type(value) is FunctionType and self._has_run(value)}
-        for found, place in self._entries(table, self.constant(table), names, path + "."):
+        for found, place in self._entries(table, source, names, path + "."):
             self._visit_member(found, place, place.key, Trust.LIBRARY if ours else Trust.NONE)
+
+    def _follow(self, table: dict[str, Any], names: set[str], attributes: set[str], depth: int = 2) -> None:
+        """Guard what the library reads from its own modules, as in `F.linear`."""
+        for name in sorted(names & table.keys()):
+            if type(module := table[name]) is ModuleType and _is_ours(module.__name__) and depth:
+                self._namespace(module, name, attributes)
+                self._follow(vars(module), attributes, attributes, depth - 1)
 
     def _has_run(self, function: FunctionType) -> bool:
         return id(function.__code__) in self._ran
@@ -369,7 +379,7 @@ class Guard:
         """What only the library names is trusted, unless someone may have put it there in place of the original."""
         origin = str(value.__name__ if type(value) is ModuleType else getattr(value, "__module__", ""))
         exposed = trust is Trust.NONE or key in self._user.attributes
-        if hasattr(value, "cache_info") and _is_ours(origin):
+        if _is_ours(origin) and hasattr(value, "cache_info"):
             self._pin(value, place)
         elif exposed or is_constant(value) or type(value) is dict or any(map(self._has_run, _functions_in(value))):
             self._visit(value, place)
@@ -389,6 +399,8 @@ class Guard:
                 raise UnsafeError(f"{visit.code.co_qualname} uses {min(refused, default='import')}")
             for found, place in self._entries(table, source, usage.globals & table.keys(), ""):
                 self._visit_member(found, place, "", visit.trust)
+            if trusted:
+                self._follow(table, usage.globals, usage.attributes)
             for name in sorted(usage.globals - table.keys()) if not trusted else ():
                 self._require(f"{name!r} not in {source}", name)
                 self._visit(vars(builtins).get(name), Place(f"{self.constant(vars(builtins))}.get({name!r})", name))

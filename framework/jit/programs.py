@@ -42,7 +42,7 @@ class Programs:
         self._free: Counter[int] = Counter()  # builds, by the functions on the tape
         self._free_calls, self._built_freely = 0, False
         self._sightings: Counter[int] = Counter()
-        self._recent: deque[int] = deque(maxlen=4)  # the latest calls that had unfused pieces
+        self._recent: deque[int] = deque(maxlen=32)  # the latest calls that had unfused pieces
         self._credit, self._next_rest = PATIENCE, PATIENCE
 
     def find(self, ctx: Context, tape: Tape, kept: tuple[int, ...], reason: str | None) -> Run:

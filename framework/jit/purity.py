@@ -20,10 +20,11 @@ import numpy as np
 
 from framework.devices import Device, Layout
 from framework.dtypes import DType
+from framework.jit.watch import Trust, trust_in
 from framework.math.dispatch import Function
 
 _PLAIN = (type(None), bool, int, float, str, bytes, range, type(...), type(NotImplemented), Device)
-_FIXED = (DType, Enum, Function, Layout, np.dtype, np.number, np.bool_, np.ufunc)
+_FIXED = (DType, Function, Layout, np.dtype, np.number, np.bool_, np.ufunc)
 _BUILTINS = (
     "abs all any bool callable dict divmod enumerate filter float frozenset getattr hasattr int isinstance issubclass "
     "iter len list map max min next object pow range reversed round set slice sorted str sum super tuple type zip"
@@ -48,6 +49,8 @@ class UnsafeError(Exception):
 def is_constant(value: Any) -> bool:
     if type(value) in (tuple, frozenset):
         return all(map(is_constant, value))
+    if isinstance(value, Enum):
+        return is_constant(value.value)
     return type(value) in _PLAIN or isinstance(value, _FIXED)
 
 
@@ -79,4 +82,10 @@ def is_native(cls: type) -> bool:
 
 
 def hides_state(cls: type) -> bool:
-    return any(base not in _OPEN_TYPES and is_native(base) for base in cls.__mro__)
+    """Whether instances hold what a guard cannot read, or cannot read without running a user's code."""
+    readers = {"__getattribute__", *("__getitem__", "__iter__", "__len__") * issubclass(cls, tuple | list | dict)}
+    return any(
+        is_native(base) or (trust_in(base.__module__) is Trust.NONE and not readers.isdisjoint(vars(base)))
+        for base in cls.__mro__
+        if base not in _OPEN_TYPES
+    )

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import sys
+import contextlib
 import threading
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from types import FrameType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any
 
 from framework.devices import Blob, Layout, Storage
 from framework.dtypes import uint8
@@ -19,33 +18,11 @@ from framework.jit.unfused import run_unfused
 from framework.math import Assign
 from framework.math.dispatch import Call, local, modes, snapshot
 from framework.math.operand import wrap
+from framework.math.source_lines import Line, users_line
 
 MOST_ENTRIES = 20_000  # a longer tape is run in pieces, which bounds the time to compile each
 MOST_RUNS = 256  # that are remembered of one call
 MOST_COPIED_BYTES = 1 << 20  # of shared memory, rather than split the step
-_LIBRARY = tuple(str(Path(__file__).parents[2] / package / "_")[:-1] for package in ("framework", "layers", "optim"))
-
-
-class Line(NamedTuple):
-    filename: str
-    number: int
-    function: str
-
-    def __str__(self) -> str:
-        return f"{self.filename}:{self.number}"
-
-    def throw(self, error: Exception) -> NoReturn:
-        """Raise with this line in the traceback, though its frame is gone."""
-        code = compile("\n" * (self.number - 1) + "raise error", self.filename, "exec")
-        exec(code.replace(co_name=self.function), {"error": error})
-        raise error
-
-
-def users_line() -> Line:
-    frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_LIBRARY):
-        frame = frame.f_back
-    return Line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 
 
 class Journal:
@@ -120,21 +97,21 @@ class Recorder(Tape):
             self.check_lines[len(self.entries)] = users_line()
 
     def append(self, call: Call, operands: Sequence[Any]) -> list[Blob]:  # type: ignore[override]
+        shared = False
+        for operand in operands:
+            if type(operand) is Blob:
+                shared = shared or operand.storage.shared > 0
+                if operand.storage.tape is not self and operand.storage.tape is not None:
+                    operand.storage.settle()  # before taking the lock, since the other thread may do the same
         with self.lock:
             if call.ctx is not self.ctx or len(self.entries) >= MOST_ENTRIES:
                 self.flush("the device changed" if call.ctx is not self.ctx else "the step is very long")
                 self.ctx = call.ctx
-            for operand in operands:
-                if type(operand) is Blob and (operand.storage.shared or operand.storage.tape not in (None, self)):
-                    return self._append_with_care(call, list(operands))
-            return super().append(call, operands)
+            return self._append_shared(call, list(operands)) if shared else super().append(call, operands)
 
-    def _append_with_care(self, call: Call, operands: list[Any]) -> list[Blob]:
-        """Some operand is pending on another thread's tape, or can be reached through NumPy at any moment."""
+    def _append_shared(self, call: Call, operands: list[Any]) -> list[Blob]:
+        """Some operand can be reached through NumPy at any moment."""
         blobs = {position: operand for position, operand in enumerate(operands) if type(operand) is Blob}
-        for blob in blobs.values():
-            if blob.storage.tape is not self:
-                blob.storage.settle()
         shared = {position: blob for position, blob in blobs.items() if blob.storage.shared}
         if any(position in shared for position in call.writes):
             self.notice("wrote to memory that NumPy shares")
@@ -166,9 +143,7 @@ class Recorder(Tape):
                 setattr(tape, name, getattr(self, name))
                 setattr(self, name, empty)
             self.check_lines = {}
-            alive = tape.alive()
-            for storage in (*alive.values(), *(tape.found[~slot].storage for slot in tape.written if slot < 0)):
-                storage.tape = None
+            alive, error, line = tape.alive(), None, None
             try:
                 self._run(tape, alive, reason and f"{reason} at {users_line()}")
             except CheckFailedError as failure:
@@ -180,13 +155,15 @@ class Recorder(Tape):
             except BaseException:
                 self._zero(alive.values())
                 raise
-            else:
-                if self._interrupts is not None and reason is not None:
-                    self._interrupts.deliver()
-                return
-            if line is not None:
-                line.throw(error)
+            finally:  # only now, so that another thread which reads one of them waits for the lock
+                for storage in (*alive.values(), *(tape.found[~slot].storage for slot in tape.written if slot < 0)):
+                    storage.tape = None
+        if error is not None and line is not None:
+            line.throw(error)
+        if error is not None:
             raise error
+        if self._interrupts is not None and reason is not None:
+            self._interrupts.deliver()
 
     def _run(self, tape: Tape, alive: dict[int, Storage], reason: str | None) -> None:
         if self.journal is not None:
@@ -205,8 +182,9 @@ class Recorder(Tape):
         """Tensors that a failed step never computed must still be safe to read. Zero is also fresh optimizer state."""
         with modes(tape=None, listeners=[]):
             for storage in storages:
-                if storage.ptr is None:
-                    self.ctx.provide(storage)
-                target = wrap(Blob(storage, Layout(self.ctx, uint8, (storage.nbytes,))))
-                target._uncounted = True
-                Assign(target, 0)
+                with contextlib.suppress(MemoryError):
+                    if storage.ptr is None:
+                        self.ctx.provide(storage)
+                    target = wrap(Blob(storage, Layout(self.ctx, uint8, (storage.nbytes,))))
+                    target._uncounted = True
+                    Assign(target, 0)

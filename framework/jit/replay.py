@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import gc
 import sys
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
-from types import SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from framework.devices import Blob, Layout, Storage
@@ -15,15 +16,17 @@ from framework.devices.launch import HostStep
 from framework.dtypes import uint8
 from framework.graph.lower import CheckFailedError
 from framework.jit.guard import Guard, Held, Place
-from framework.jit.programs import Run
+from framework.jit.programs import Programs, Run
 from framework.jit.purity import UnsafeError, is_constant, same
 from framework.jit.recorder import Journal
+from framework.math.dispatch import Call, Function
 from framework.math.history import Node, next_sequence
 from framework.math.operand import Operand
 from framework.math.records import CallNode
 from framework.math.writes import AssignBackward
 
 FACTS_PER_CALL = 300  # a longer guard would cost about as much as recording
+_LASTING = (type, Call, Function, FunctionType, Layout, ModuleType, Programs)
 _NODE_CONSTANTS = ("call", "plan", "compiler", "base", "window", "value")
 
 
@@ -169,6 +172,7 @@ class Writer:
             ):
                 continue
             plain = len(vars(new)) == 1 and type(new) is Operand.result_type and not new.blob.offset
+            plain &= new.blob.layout.is_dense and new.blob.layout.nbytes == storage.nbytes
             if (
                 plain
                 and not any(old is each for each in self.trial.journal.outlasting)
@@ -226,7 +230,7 @@ class Writer:
                 source = f"{self.constant(cls)}([{pairs}])"
             elif cls is list or (isinstance(value, tuple) and not getattr(value, "__dict__", None)):
                 items = "".join(f"{self._copy(item)}, " for item in value)
-                forms = {list: f"[{items}]", tuple: f"({items})"}
+                forms: dict[type, str] = {list: f"[{items}]", tuple: f"({items})"}
                 source = forms.get(cls) or f"tuple.__new__({self.constant(cls)}, ({items}))"
             else:
                 raise UnsafeError(f"it makes an object of type {cls.__name__} that outlives it")
@@ -261,7 +265,20 @@ class Writer:
         self.lines.append(f"{name}.__dict__ = {self.constant(shared)}.copy()")
         for key in sorted(state.keys() - shared.keys() - {"versions"}):
             self.lines.append(f"{name}.{key} = {self._copy(state[key])}")
+        if spent:
+            self._unclaimed -= self._storages_behind(node)
         if not spent and "versions" in state:
             saved = [(self._copy(x), storage.version - version) for x, storage, version in node.versions]
             entries = [f"({x}, {x}.blob.storage, {x}.blob.storage.version - {since})" for x, since in saved]
             self._late.append(f"{name}.versions = [{', '.join(entries)}]")
+
+    def _storages_behind(self, node: Node) -> set[Storage]:
+        """Those that a history keeps alive through objects that the call made."""
+        seen: dict[int, Any] = {}
+        stack = [node]
+        while stack:
+            for found in gc.get_referents(stack.pop()):
+                if id(found) not in seen and id(found) not in self.guard.names and not isinstance(found, _LASTING):
+                    seen[id(found)] = found
+                    stack.append(found)
+        return {found for found in seen.values() if isinstance(found, Storage)}

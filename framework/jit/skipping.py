@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from framework.jit.guard import Guard
-from framework.jit.programs import Programs
+from framework.jit.programs import Programs, Run
 from framework.jit.purity import UnsafeError
 from framework.jit.recorder import Journal, Recorder
 from framework.jit.replay import Replay, Trial, Writer
@@ -18,8 +18,13 @@ FIRST_WAIT = 2  # calls, in which state is made and programs are built
 LONGEST_WAIT = 4096
 WATCHED_CALLS = 4  # in one attempt. It takes two if the second runs no line that the first did not
 HITS_THAT_PAY = 200  # for the cost of a trial
-MOST_REPLAYS = 4
-MOST_MISSES = 200  # in a row, after which a replay lets go of the objects that it holds
+MOST_REPLAYS = 8
+DEMOTING_MISSES = 16  # in a row
+MOST_MISSES = 208  # in a row, after which a replay lets go of the objects that it holds
+
+
+def _is_whole(runs: list[Run]) -> bool:
+    return len(runs) == 1 and runs[0].program is not None
 
 
 class Skipper:
@@ -38,10 +43,19 @@ class Skipper:
     def why_not(self) -> str:
         if self.programs.rest > 0:
             return "its shapes or its calls keep changing, so for now it runs eagerly"
+        if not _is_whole(self.programs.latest):
+            return "it does not run as one program"
         newest = next(iter(self.replays), None)
         if newest is not None and newest.misses and not self.verdict:
             return f"{newest.paths[newest.reason]} has changed"
         return self.verdict or "that starts with the next call"
+
+    def note_miss(self, replay: Replay, reason: int) -> None:
+        """One that keeps missing is tried last, and in the end dropped."""
+        replay.misses, replay.reason = replay.misses + 1, reason
+        if replay.misses % DEMOTING_MISSES == 0:
+            others = [other for other in self.replays if other is not replay]
+            self.replays = others + [replay] * (replay.misses < MOST_MISSES)
 
     def record(self, recorder: Recorder, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = recorder.call(function, args, kwargs)
@@ -51,11 +65,12 @@ class Skipper:
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Make a call that no replay took."""
         self.used = None
-        self.replays = [replay for replay in self.replays if replay.misses < MOST_MISSES]
         if self.hits >= HITS_THAT_PAY:
             self.hits, self._wait, self._countdown = 0, FIRST_WAIT, FIRST_WAIT
         self._countdown -= 1
-        if self._countdown >= 0 or self.programs.rest > 0:
+        # Watching slows a call, so it waits for one that may well run as one program.
+        wanted = self._countdown < 0 and len(self.replays) < MOST_REPLAYS
+        if not wanted or self.programs.rest > 0 or not _is_whole(self.programs.latest):
             return self.record(Recorder(self.programs), self.function, args, kwargs)
         # While this thread holds the watch, others go on recording; and an exception ends the attempt.
         watch, watched, wait = self._watch or Watch(), self._watched, self._wait
@@ -81,7 +96,7 @@ class Skipper:
         if modes != (state.grad_enabled, state.listeners):
             self.verdict = "it changes the grad mode or autocast"
         elif replay := self._safely(self._conclude, trial, watch, args, kwargs):
-            self.replays = [replay, *self.replays[: MOST_REPLAYS - 1]]
+            self.replays = [replay, *self.replays]
             self.verdict = ""
         return result, True
 
@@ -102,7 +117,7 @@ class Skipper:
 
     def _conclude(self, trial: Trial, watch: Watch, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Replay:
         guard, runs, events = trial.guard, trial.runs, trial.journal.events
-        if events or len(runs) != 1 or runs[0].program is None:
+        if events or not _is_whole(runs):
             raise UnsafeError(f"it {events[0]}" if events else "it does not run as one program")
         trial.changes = [(place, old, place.get()) for place, old in guard.variables if place.get() is not old]
         if guard.loose and any(not place.is_grad for place, _, _ in trial.changes):

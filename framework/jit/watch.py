@@ -25,7 +25,7 @@ _TRUSTED = {
     Trust.LIBRARY: "framework.amp framework.autograd framework.devices.device framework.distributed "
     "framework.distributions framework.dtypes framework.linalg framework.module framework.tensors layers optim",
     Trust.CORE: "framework.autograd.engine framework.devices framework.graph framework.jit framework.kernels "
-    "framework.math numpy",
+    "framework.math ml_dtypes numpy",
     Trust.SUPPORT: "abc collections contextlib dataclasses enum functools numbers re typing weakref _collections_abc "
     "_weakrefset",
 }

@@ -145,7 +145,7 @@ class Writer:
             return None
         into.append(line)
         self.names += [name] * named
-        return name
+        return name if named else None
 
     def fresh(self, shape, like=None):
         dtype = str(self.values[like].dtype).split(".")[1] if like else self.rng.choice(self.floats)

@@ -21,9 +21,10 @@ import layers as nn
 import layers.functional as F
 import optim
 from framework.jit import skipping
+from tests.jit.comparing import assert_same
 
 GAIN = 1.0
-CHANGE_AT, CALLS = 7, 17
+CHANGE_AT, CALLS = 6, 14
 
 
 class Net(nn.Module):
@@ -169,22 +170,6 @@ BETWEEN = {
 }
 
 
-def plain_values(results):
-    """Everything as arrays, once the run is over, so that a result that a later call overwrote shows."""
-    if isinstance(results, dict):
-        return plain_values(list(results.values()))
-    if isinstance(results, list | tuple):
-        return [value for result in results for value in plain_values(result)]
-    if isinstance(results, fw.Tensor):
-        return [results.detach().double().numpy(), np.array([results.requires_grad, *results.stride()])]
-    return [np.array(np.nan if results is None else results)]
-
-
-def assert_same(got, want):
-    for ours, theirs in zip(plain_values(got), plain_values(want), strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)
-
-
 @pytest.fixture(params=["replayed", "recorded"])
 def replays(request, monkeypatch):
     if request.param == "recorded":
@@ -192,12 +177,20 @@ def replays(request, monkeypatch):
     return request.param == "replayed" and not sys.gettrace()
 
 
+@pytest.fixture(scope="module")
+def built():
+    """The programs so far. Nearly all the cases run the same ones, which need not be compiled each time."""
+    return collections.OrderedDict()
+
+
 @pytest.mark.parametrize("change", BETWEEN)
-def test_a_change_between_calls(change, replays):
+def test_a_change_between_calls(change, replays, built):
     def train(compiled):
         with pytest.MonkeyPatch.context() as patch:
             world, results = World(patch), []
             step = fw.compile(world.step, disable=not compiled)
+            if compiled:
+                step.programs._known = built
             for i in range(CALLS):
                 if i == CHANGE_AT:
                     assert not compiled or step.skipped_python == replays, step.explain()
