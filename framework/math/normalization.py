@@ -161,15 +161,17 @@ def _normalize_gradient(
 ) -> Any:
     g, scale = widened("Normalize", g), Rsqrt(out3 + eps)
     standard, count = (x - out2) * scale, prod(x.shape[axis] for axis in axes)
+    scaled = g if weight is None else g * weight
+    of_eps = None if layouts[3].weak else scaled * standard * Square(scale) * -0.5
     if all(_is_constant(factor, x.ndim, axes) for factor in layouts[1:3]):
         total, along = Sum(g, axes), Sum(g * standard, axes)
         return (
             (g - total / count - standard * (along / count)) * (scale if weight is None else scale * weight),
             along,
             total,
+            of_eps,
         )
-    scaled = g if weight is None else g * weight
-    return (scaled - _mean(scaled, axes) - standard * _mean(scaled * standard, axes)) * scale, g * standard, g
+    return (scaled - _mean(scaled, axes) - standard * _mean(scaled * standard, axes)) * scale, g * standard, g, of_eps
 
 
 def _cross_entropy_gradient(
