@@ -30,9 +30,11 @@ def _arrow(source: object, target: object) -> str:
 def _history(tensor: Operand, model: Module | None) -> Iterator[str]:
     root = edge_of(tensor)
     if root is None or root[0] is tensor:
-        raise ValueError("This tensor has no history to draw; compute it, with gradients on, from one that requires grad")
+        raise ValueError(
+            "This tensor has no history to draw; compute it, with gradients on, from one that requires grad"
+        )
     names = {id(parameter): name for name, parameter in model.named_parameters()} if model is not None else {}
-    yield from (_box(tensor, "palegreen", str(tuple(tensor.shape))), _arrow(root[0], tensor))
+    yield from (_box(tensor, "palegreen", "result", str(tuple(tensor.shape))), _arrow(root[0], tensor))
     seen, waiting = {id(root[0])}, [root[0]]
     while waiting:
         vertex = waiting.pop()
@@ -60,7 +62,7 @@ def _kernels(profile: Profile) -> Iterator[str]:
             if found:
                 name = f"Loop of {task.turns} turns" if isinstance(task, Loop) else found[0].kernel
                 colour = "mistyrose" if found[0].backward else "whitesmoke"
-                yield _box(task, colour, name, found[0].module, f"{1e6 * sum(each.seconds for each in found):,.0f} us")
+                yield _box(task, colour, name, found[0].module, f"{1e6 * sum(each.seconds for each in found):,.1f} us")
                 yield from dict.fromkeys(_arrow(writers[buffer], task) for buffer in task.reads if buffer in writers)
                 writers.update(dict.fromkeys(task.writes, task))
 

@@ -47,7 +47,6 @@ class Profile(Tracker):
         self._names: dict[Module, dict[Module, str]] = {}  # by outermost module
         self._place = OUTSIDE, False  # the module at work, and whether in the backward pass
         self._entries: list[tuple[int, tuple[str, bool]]] = []  # the places on the pending tape, by first entry
-        self._in_backward = False
 
     def _running_module(self) -> str:
         frame: Any = sys._getframe()
@@ -62,30 +61,35 @@ class Profile(Tracker):
             self._names[root] = {module: name for name, module in root.named_modules(prefix=type(root).__name__)}
         return next(self._names[root][module] for module in modules if module in self._names[root])
 
-    def _enter(self, module: str, backward: bool) -> None:
-        self._place = module, backward
-        self.mark(module)
+    def _move_to(self, place: tuple[str, bool]) -> None:
+        self._place = place
         if local.state.tape is not None:
             position = len(local.state.tape.entries)
             while self._entries and self._entries[-1][0] >= position:
                 self._entries.pop()
-            self._entries.append((position, self._place))
+            self._entries.append((position, place))
+
+    @contextmanager
+    def _working_for(self, module: str, backward: bool) -> Iterator[None]:
+        before = self._place
+        self.mark(module)
+        self._move_to((module, backward))
+        try:
+            yield
+        finally:
+            self._move_to(before)
 
     def __call__(self, function: Function, args: tuple[Any, ...]) -> Any:
-        if not self._in_backward:
-            self._enter(self._running_module(), False)
-        return super().__call__(function, args)
+        module, backward = self._place
+        with self._working_for(module if backward else self._running_module(), backward):
+            return super().__call__(function, args)
 
     def backward(self, node: Node, grads: list[Any], run: Callable[[], Sequence[Any]]) -> Sequence[Any]:
-        self._enter(self.origin(node) or OUTSIDE, True)
-        before, self._in_backward = self._in_backward, True
-        try:
+        with self._working_for(self.origin(node) or OUTSIDE, True):
             return run()
-        finally:
-            self._in_backward = before
 
     def observe(self, program: Program, timings: list[Timing]) -> None:
-        """A kernel that is fused across modules counts for the one that its first operation belongs to."""
+        """A kernel that is fused across modules counts for one of them: that of its leading operation."""
         start = time.perf_counter() - self._began - sum(timing.seconds for timing in timings)
         by_kernel: dict[Any, list[Event]] = {}
         for timing in timings:

@@ -65,6 +65,13 @@ def item(input: Tensor) -> Any:
     return M.download(input).item()
 
 
+def as_number(input: Tensor) -> Any:
+    """For `float()` and `int()`, whose callers, matplotlib among them, expect a refusal to be a ValueError."""
+    if input.blob.layout.numel != 1:
+        raise ValueError(f"float() and int() take a tensor of one element, got shape {tuple(input.shape)}")
+    return item(input)
+
+
 def numpy(input: Tensor, *, force: bool = False) -> np.ndarray:
     """An array over the same memory. `force` detaches the tensor and copies it to the CPU if need be."""
     if force:

@@ -221,10 +221,10 @@ class Tensor(M.Operand):
         return builtins.bool(self.eq(element).any())
 
     def __float__(self) -> builtins.float:
-        return builtins.float(self.item())
+        return builtins.float(exchange.as_number(self))
 
     def __int__(self) -> builtins.int:
-        return builtins.int(self.item())
+        return builtins.int(exchange.as_number(self))
 
     def __pos__(self) -> Self:
         return self
