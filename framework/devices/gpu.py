@@ -196,15 +196,16 @@ class GPUExecutable(Executable):
 
     def _add_kernel(self, algorithm: Algorithm, pointers: Sequence[Pointer], guard: Pointer | None) -> None:
         numbers = frozenset([at for at, pointer in enumerate(pointers) if pointer.slot in (NUMBERS, CONSTANTS)])
-        key = algorithm, numbers, guard is not None
+        temporaries = frozenset([at for at, pointer in enumerate(pointers) if pointer.slot == ARENA])
+        key = algorithm, numbers, temporaries, guard is not None
         if key not in self._schedules:
-            kernel, sizes, groups = schedule(algorithm, self.ctx.limits, self.fixed, numbers, guard is not None)
+            kernel, sizes, groups = schedule(algorithm, self.ctx.limits, self.fixed, *key[1:])
             tabled = kernel.tabled or (self.fixed and self.ctx.has_graphs)
             self._schedules[key] = kernel._replace(tabled=tabled), sizes, groups
         kernel, sizes, groups = self._schedules[key]
         pointers, start = [*pointers, guard] if guard else pointers, len(self._words)
         self._words += [*map(self._word, pointers), *((ZERO, size) for size in sizes)]
-        slots = [pointers[position].slot for position in kernel.addressed]
+        slots = [pointers[position].slot for position in kernel.buffers]
         self.segments[-1].commands.append(Command(kernel, groups, start, len(self._words), slots, algorithm))
 
     def _add_gemm(self, algorithm: Algorithm, pointers: Sequence[Pointer]) -> bool:

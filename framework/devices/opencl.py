@@ -120,14 +120,14 @@ class OpenCLContext(GPUContext):
                 f"one, such as Debian's pocl-opencl-icd in place of the PoCL wheel. It said: {error}"
             ) from None
         for symbol, kernel in kernels.items():
-            if 8 * len(kernel.addressed) + 16 > self.limits.argument_bytes:
+            if 8 * len(kernel.buffers) + 16 > self.limits.argument_bytes:
                 raise RuntimeError(
-                    f"{kernel.algorithm.name} joins {len(kernel.addressed)} tensors, more than {self.device} can pass "
+                    f"{kernel.algorithm.name} joins {len(kernel.buffers)} tensors, more than {self.device} can pass "
                     "to one kernel; stack them, or compute this part outside fw.compile"
                 )
             functions[symbol] = function = cl.Kernel(program, symbol)
             last = [None, np.int64] if kernel.tabled else [np.void]
-            function.set_scalar_arg_dtypes([None] * len(kernel.addressed) + last)
+            function.set_scalar_arg_dtypes([None] * len(kernel.buffers) + last)
         return functions
 
     def submit(self, segment: Segment, words: np.ndarray, blocks: Sequence[Any]) -> None:

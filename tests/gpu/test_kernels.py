@@ -5,7 +5,7 @@ import pytest
 import framework as fw
 from framework.dtypes import int64
 from framework.kernels.gpu import kernel
-from tests.gpu.kernels import PROGRAMS, assert_agrees
+from tests.gpu.kernels import PROGRAMS, assert_agrees, floats
 from tests.gpu.machines import opencl_with, usable
 
 
@@ -32,3 +32,16 @@ def test_small_limits(name, limits):
         assert built.schedule.threads <= device.ctx.limits.threads
         used = function.get_work_group_info(device.ctx.cl.kernel_work_group_info.LOCAL_MEM_SIZE, device.ctx.hardware)
         assert used <= device.ctx.limits.local_bytes
+
+
+def test_a_kernel_on_more_tensors_than_it_can_have_arguments():
+    def program(device):
+        x = floats(device, 3, 40)
+        return (sum([(x * turn).cumsum(1) for turn in range(12)]) / 12,)
+
+    device = opencl_with(limits=usable("opencl").ctx.limits._replace(argument_bytes=80))
+    assert_agrees(fw.compile(program)(device), program("cpu"))
+    assert any(len(built.addressed) > 12 for built in device.ctx.functions([]))
+    inputs = [floats(device, 5) for _ in range(12)]
+    with pytest.raises(RuntimeError, match="joins 13 tensors.*stack them"):
+        fw.compile(lambda: sum(inputs))()

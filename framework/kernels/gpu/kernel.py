@@ -22,6 +22,7 @@ class GPUKernel(NamedTuple):
     What changes between launches comes in 64-bit words: one for each pointer, then the guard's, then the sizes.
     A pointer's word is its address, or for those in `numbers` the value itself. The words are an argument, or if
     `tabled` lie in device memory. A `guarded` kernel does nothing unless the int64 at its guard is zero.
+    Where each address needs a buffer argument, the `pooled` pointers share one.
     """
 
     algorithm: Algorithm
@@ -31,6 +32,7 @@ class GPUKernel(NamedTuple):
     guarded: bool
     words: int
     tabled: bool
+    pooled: frozenset[int]
 
     @property
     def addressed(self) -> list[int]:
@@ -40,18 +42,25 @@ class GPUKernel(NamedTuple):
         count = len(algorithm.dtypes)
         return [pointer for pointer in range(count) if pointer in used] + [count] * self.guarded
 
+    @property
+    def buffers(self) -> list[int]:
+        """Those of the addresses that bring a buffer argument."""
+        sharing = [pointer for pointer in self.addressed if pointer in self.pooled][1:]
+        return [pointer for pointer in self.addressed if pointer not in sharing]
+
     def render(self, symbol: str, dialect: Dialect) -> str:
         builder, algorithm, written = CBuilder(self.index_type), self.algorithm, self.algorithm.written
         names, dtypes = [*algorithm.pointer_names(), "guardPtr"], [*algorithm.dtypes, int64]
         word = "table[start + {}]" if self.tabled else "words.at[{}]"
         operands: list[Any] = [Array(builder, *each) for each in zip(names, dtypes, strict=True)]
-        parameters, opening = [], []
+        parameters, opening, buffers = [], [], self.buffers
         for pointer in self.addressed:
             name, const = names[pointer], "const " * (pointer not in written)
             kind, address = f"GLOBAL {const}{type_name(in_memory(dtypes[pointer]))}*", word.format(pointer)
             if dialect.buffers:
-                parameters.append(f"GLOBAL {const}u8* RESTRICT {name}Buffer")
-                address = f"{name}Buffer + {address}"
+                buffer, access = ("pool", "") if pointer in self.pooled else (f"{name}Buffer", const)
+                parameters += [f"GLOBAL {access}u8* RESTRICT {buffer}"] * (pointer in buffers)
+                address = f"{buffer} + {address}"
             opening.append(f"{kind} RESTRICT {name} = ({kind})({address});")
         opening += ["if (*guardPtr) return;"] * self.guarded
         for pointer in sorted(self.numbers):
@@ -87,7 +96,12 @@ def _index_type(algorithm: Algorithm) -> DType:
 
 
 def schedule(
-    algorithm: Algorithm, limits: Limits, fixed: bool, numbers: frozenset[int], guarded: bool
+    algorithm: Algorithm,
+    limits: Limits,
+    fixed: bool,
+    numbers: frozenset[int],
+    temporaries: frozenset[int],
+    guarded: bool,
 ) -> tuple[GPUKernel, list[int], int]:
     """The kernel, its sizes, and how many work-groups to launch. Unless `fixed`, it serves other shapes too."""
     plan = plan_tiles(algorithm, limits, fixed) if algorithm.kind == "contract" else plan_rows(algorithm, limits)
@@ -95,5 +109,6 @@ def schedule(
     lifted, pointers = sizes.lift_algorithm(algorithm), len(algorithm.dtypes) + guarded
     words = pointers + len(sizes.values)
     tabled = 8 * (words + pointers) > limits.argument_bytes
-    kernel = GPUKernel(lifted, plan, _index_type(algorithm), numbers, guarded, words, tabled)
+    pooled = temporaries if tabled else frozenset()  # they all lie in the arena
+    kernel = GPUKernel(lifted, plan, _index_type(algorithm), numbers, guarded, words, tabled, pooled)
     return kernel, sizes.values, plan.groups(algorithm)
