@@ -164,8 +164,7 @@ class CPUExecutable(Executable):
             pool.drive(pool.address, start, end, bases)
             if host_step is None or (host_step.guards and arena and _all_passed(host_step, arena)):
                 continue
-            if not (host_step.has_effect and pool.state[driver.PROFILING]):
-                host_step.function(*host_step.blobs(arena, blobs))
+            host_step.function(*host_step.blobs(arena, blobs))
 
     def measure(self, blobs: Sequence[Blob], numbers: Sequence[float]) -> list[Timing]:
         table = self.table = self._tabulate(current_pool())

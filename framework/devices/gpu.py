@@ -257,7 +257,7 @@ class GPUExecutable(Executable):
             if segment.flag and (failed := ctx.read(Blob(arena, Layout(ctx, int64, ()), segment.flag.offset // 8))):
                 check = segment.checks[int(failed) - 1]
                 check.function(*check.blobs(arena, blobs))
-            if segment.host is not None and not (segment.host.has_effect and timings is not None):
+            if segment.host is not None:
                 segment.host.function(*segment.host.blobs(arena, blobs))
 
     def _time(self, segment: Segment, words: np.ndarray, blocks: Sequence[Any]) -> Iterator[Timing]:

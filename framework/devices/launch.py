@@ -41,7 +41,7 @@ class HostStep(NamedTuple):
     """Python between launches. `function` gets a Blob for each window.
 
     One that `guards` has summaries of checks for windows: it does nothing if all are PASSED, and raises otherwise.
-    One that `has_effect` is seen outside this process, so it is left out when a program is only being timed.
+    One that `has_effect` is seen outside this process, so a run on scratch memory must leave it out.
     """
 
     name: str

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from framework.devices import Blob, Layout
-from framework.devices.launch import Timing
+from framework.devices.launch import HostStep, Timing
 from framework.dtypes import uint8
 from framework.graph.lower import CheckFailedError
 from framework.graph.tape import places
@@ -37,7 +38,11 @@ def _measure(run: Run) -> list[Timing]:
         blob = run.ctx.empty(Layout(run.ctx, uint8, (high - low,)))
         run.ctx.write(blob.storage, np.zeros(high - low, np.uint8))
         blobs.append(Blob(blob.storage, blob.layout, -low))
-    rounds = [run.program.executable.measure(blobs, numbers) for _ in range(ROUNDS)]
+    plan, executable = run.program.plan, run.program.executable
+    private = [step for step in plan.steps if not (isinstance(step, HostStep) and step.has_effect)]
+    if len(private) < len(plan.steps):  # the other ranks do not expect these collectives
+        executable = run.ctx.link(replace(plan, steps=private), fixed=True)
+    rounds = [executable.measure(blobs, numbers) for _ in range(ROUNDS)]
     return min(rounds, key=lambda timings: sum(timing.seconds for timing in timings))
 
 

@@ -132,6 +132,12 @@ def compiled():
         assert "ran as 1 program" in step.explain()
 
 
+def profiled():
+    model, alone = pair()
+    with fw.profile():
+        follow(model, alone, fw.compile(step_of(model)))
+
+
 def compiled_module():
     model, alone = pair()
     follow(model, alone, step_of(fw.compile(model)))

@@ -17,9 +17,9 @@ ROOT = Path(__file__).parents[2]
 RANKS = Path(__file__).with_name("ranks.py")
 MPIEXEC = shutil.which("mpiexec", path=sysconfig.get_path("scripts"))  # the mpich wheel's
 TIMEOUT = 180
-CASES = """collectives eager compiled compiled_module each_rank_in_its_own_way unread_results barrier_in_a_step
-failed_check_after_a_collective accumulation unused_parameters dropout_and_buffers one_rank_evaluates uneven_data cores
-differing_models differing_calls checkpoint""".split()
+CASES = """collectives eager compiled profiled compiled_module each_rank_in_its_own_way unread_results
+barrier_in_a_step failed_check_after_a_collective accumulation unused_parameters dropout_and_buffers one_rank_evaluates
+uneven_data cores differing_models differing_calls checkpoint""".split()
 
 pytestmark = pytest.mark.skipif(
     not (MPIEXEC and find_spec("mpi4py")) and "mpi" not in os.environ.get("FUSEGRAD_TEST_REQUIRE", ""),
