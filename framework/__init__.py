@@ -4,7 +4,7 @@
 # ruff: noqa: F401, F403, I001
 
 from importlib import import_module as _import_module
-from typing import Any as _Any
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from framework.registry import Arg, FunctionRegEntry, ParamFieldInfo, Registry
 from framework.dtypes import bfloat16, float16, float32, float64, get_default_dtype, int8, int16, int32, int64
@@ -32,6 +32,7 @@ from framework.tensors.views import *
 from framework.autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from framework import accelerator, amp, autograd, backends, cuda, linalg
 from framework.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
+from framework.backends import set_float32_matmul_precision, use_deterministic_algorithms
 from framework.module import Module, Parameter
 from framework.jit import compile
 from framework.checkpoint import load, save
@@ -47,9 +48,12 @@ numel = Tensor.numel
 
 _name_functions(globals())
 
+if _TYPE_CHECKING:
+    from framework import onnx
+else:
 
-def __getattr__(name: str) -> _Any:
-    """Import `fw.onnx` when it is first used."""
-    if name != "onnx":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return _import_module(f"{__name__}.{name}")
+    def __getattr__(name: str) -> object:
+        """Import `fw.onnx` when it is first used."""
+        if name != "onnx":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _import_module(f"{__name__}.{name}")

@@ -1,0 +1,138 @@
+"""Run a loaded graph. Arithmetic on shapes stays on the host, so that a compiled model never reads a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from framework import math as M
+from framework.devices import Device
+from framework.dtypes import DType
+from framework.jit.purity import Sealed
+from framework.math.dispatch import modes
+from framework.onnx.nodes import Graph, Node
+from framework.onnx.operators.entries import ON_HOST, HostArray, Operator, Scalar
+
+MOST_REMEMBERED = 256  # results of each piece of shape arithmetic
+
+Values = dict[str, Any]
+Retyping = tuple[DType, DType] | None  # the file's floating-point type, and the one that the model was cast to
+
+
+def _delivered(array: np.ndarray, role: Any) -> Any:
+    return array if role == HostArray else array.tolist()
+
+
+def _read(name: str, role: Any, values: Values) -> Any:
+    return _delivered(np.array(M.download(values[name])), role)
+
+
+class HostMath:
+    """Knows the values that follow from constants and from the shapes of tensors, and computes them in cpu memory."""
+
+    def __init__(self, graph: Graph, operators: dict[Node, Operator], constants: dict[str, np.ndarray]) -> None:
+        self.operators, self.constants = operators, constants
+        self.makers: dict[str, Node] = {}
+        self.order = {node: position for position, node in enumerate(graph.all_nodes())}
+        unconditional = set(graph.nodes)
+        for node in self.order:
+            given = [name for name in node.inputs if name]
+            if node.is_repeatable and node in unconditional and all(name in constants for name in given):
+                self.compute(node, constants, {})
+            elif node.reads_only_shape or (node.is_repeatable and all(map(self.knows, given))):
+                self.makers.update(dict.fromkeys(node.outputs, node))
+
+    def knows(self, name: str) -> bool:
+        return name in self.constants or name in self.makers
+
+    def compute(self, node: Node, arrays: Values, tensors: Values) -> None:
+        """Run a node now, unseen by the recorder and by export, and add its results to `arrays`."""
+        operator, cpu = self.operators[node], Device("cpu")
+
+        def argument(name: str, role: Any) -> Any:
+            if node.reads_only_shape and name in tensors:
+                return tensors[name]
+            array = arrays[name] if name in arrays else self.constants[name]
+            return _delivered(array, role) if role in ON_HOST else M.upload(array, cpu)
+
+        with modes(tape=None, listeners=[], grad_enabled=False):
+            arguments = [argument(*pair) if pair[0] else None for pair in zip(node.inputs, operator.roles, strict=True)]
+            arrays.update({name: np.array(M.download(x)) for name, x in operator.run(arguments, cpu, {}) if name})
+
+
+class HostValue:
+    """One value that the host knows. It is remembered by the shapes of the `measured` tensors."""
+
+    def __init__(self, host: HostMath, name: str, role: Any) -> None:
+        nodes, waiting = set(), [name]
+        while waiting:
+            if (node := host.makers.get(waiting.pop())) and node not in nodes:
+                nodes.add(node)
+                waiting += [] if node.reads_only_shape else filter(None, node.inputs)
+        self.host, self.name, self.role = host, name, role
+        self.nodes = sorted(nodes, key=host.order.__getitem__)
+        self.measured = [node.inputs[0] for node in self.nodes if node.reads_only_shape]
+        self.remembered: dict[tuple[Any, ...], Any] = {}
+
+    def __call__(self, values: Values) -> Any:
+        key = tuple([values[name].blob.layout.shape for name in self.measured])
+        if (found := self.remembered.get(key)) is None:
+            arrays = {} if self.nodes else self.host.constants
+            for node in self.nodes:
+                self.host.compute(node, arrays, values)
+            if len(self.remembered) >= MOST_REMEMBERED:
+                self.remembered.clear()
+            found = self.remembered[key] = _delivered(arrays[self.name], self.role)
+        return found
+
+
+class Step:
+    """A node on the device. Each argument's source is the name of a tensor, or a function of all the tensors."""
+
+    def __init__(self, node: Node, host: HostMath) -> None:
+        self.operator = host.operators[node]
+        self.plans = {name: Plan(graph, host) for name, graph in node.subgraphs.items()}
+        self.sources: list[Any] = []
+        self.reads = {name for plan in self.plans.values() for name in plan.captured}
+        self.last_reads: set[str] = set()
+        for name, role in zip(node.inputs, self.operator.roles, strict=True):
+            is_number = role == Scalar and name in host.constants and not host.constants[name].ndim
+            if name and (is_number or (role in ON_HOST and host.knows(name))):
+                self.sources.append(HostValue(host, name, role))
+                self.reads.update(self.sources[-1].measured)
+            else:
+                self.sources.append(partial(_read, name, role) if name and role in ON_HOST else name)
+                self.reads.add(name)
+        self.reads.discard("")
+
+
+class Plan(Sealed):
+    """The steps that a graph's outputs need. `captured` names the weights, constants and outer values that it reads."""
+
+    def __init__(self, graph: Graph, host: HostMath) -> None:
+        self.inputs, self.outputs = graph.inputs, graph.outputs
+        self.steps: list[Step] = []
+        needed = set(graph.outputs)
+        for node in reversed(graph.nodes):
+            if any(name in needed and name not in host.constants for name in node.outputs):
+                step = Step(node, host)
+                step.last_reads = step.reads - needed
+                needed = needed.union(step.reads).difference(node.outputs)
+                self.steps.append(step)
+        self.steps.reverse()
+        self.captured: list[str] = sorted(needed.difference(graph.inputs))
+
+    def run(self, outer: Values, device: Device, retyping: Retyping, *inputs: Any) -> Sequence[Any]:
+        values = {name: outer[name] for name in self.captured}
+        values.update(zip(self.inputs, inputs, strict=True))
+        for step in self.steps:
+            arguments = [values[x] if x and type(x) is str else x(values) if x else None for x in step.sources]
+            bodies = {name: partial(plan.run, values, device, retyping) for name, plan in step.plans.items()}
+            for name, result in step.operator.run(arguments, device, bodies):
+                values[name] = result.to(retyping[1]) if retyping and result.dtype is retyping[0] else result
+            for name in step.last_reads:
+                del values[name]
+        return [values[name] for name in self.outputs]

@@ -1,0 +1,215 @@
+"""Turn an ONNX file into plain nodes and arrays, refusing one that is damaged or inconsistent."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import defs, inliner, numpy_helper, shape_inference
+
+from framework import dtypes
+from framework.onnx.errors import InvalidModelError, UnsupportedError
+from framework.onnx.nodes import Graph, Node
+from framework.onnx.operators.entries import OPERATORS
+from framework.value_info import ValueInfo
+
+OLDEST_OPSET = 7
+MOST_INFERRED_ELEMENTS = 1024  # shape inference reads only small tensors, and cannot take a model beyond 2 GB
+_STANDARD = ("", "ai.onnx")
+_PLAIN_CONSTANTS = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
+_COMPLAINTS = (
+    DecodeError,
+    onnx.checker.ValidationError,
+    shape_inference.InferenceError,
+    KeyError,
+    TypeError,
+    ValueError,
+)
+
+
+def entry_name(proto: Any) -> str:
+    """The name in the registry of a node's operator."""
+    return proto.op_type if proto.domain in _STANDARD else f"{proto.domain}.{proto.op_type}"
+
+
+def all_nodes(graph: Any) -> Iterator[Any]:
+    """The NodeProtos of a graph and of the graphs inside it."""
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from all_nodes(attribute.g)
+
+
+class Reader:
+    """The contents of one model. Every value gets a name of its own, even where two subgraphs use the same."""
+
+    def __init__(self, source: Any) -> None:
+        if not isinstance(source, str | os.PathLike | onnx.ModelProto):
+            raise TypeError(f"load takes the path of an ONNX file, or an onnx.ModelProto, got {type(source).__name__}")
+        self.weights: dict[str, np.ndarray] = {}  # initializers
+        self.constants: dict[str, np.ndarray] = {}
+        self.trainable: dict[str, bool] = {}  # where the file says so
+        self.lacking: list[str] = []  # what cannot be represented here
+        self._names: set[str] = set()
+        self._large: dict[str, np.ndarray] = {}
+        try:
+            self._read(self._parse(source))
+        except _COMPLAINTS as error:
+            what = "the model" if isinstance(source, onnx.ModelProto) else source
+            raise InvalidModelError(f"cannot load {what}: it is cut off, damaged or inconsistent. {error}") from None
+
+    @staticmethod
+    def _parse(source: Any) -> Any:
+        if isinstance(source, onnx.ModelProto):
+            model = onnx.ModelProto()
+            model.CopyFrom(source)
+            return model
+        return onnx.load(source, format="protobuf")  # It refuses weight files outside the model's folder.
+
+    def _read(self, model: Any) -> None:
+        self.opsets = {"" if each.domain in _STANDARD else each.domain: each.version for each in model.opset_import}
+        if not self.opsets or not model.graph.output:
+            raise ValueError("It has no operator set, or no graph with outputs.")
+        newest = defs.onnx_opset_version()
+        if not OLDEST_OPSET <= self.opsets.get("", newest) <= newest:
+            raise UnsupportedError(
+                f"the model uses opset {self.opsets['']}, and opsets {OLDEST_OPSET} to {newest} can be loaded; "
+                "convert it with onnx.version_converter, or upgrade onnx"
+            )
+        stored = {tensor.name for tensor in model.graph.initializer}  # Old files list weights as inputs too.
+        self.inputs = self._described([each for each in model.graph.input if each.name not in stored])
+        self.outputs = self._described(model.graph.output)
+        for tensor in model.graph.initializer:
+            if np.prod(tensor.dims, dtype=float) > MOST_INFERRED_ELEMENTS:
+                self._large[tensor.name] = self._array(tensor)
+                for field in ("raw_data", "float_data", "double_data", "int32_data", "int64_data"):
+                    tensor.ClearField(field)
+        if not model.functions:
+            _check_order(model.graph, set())  # first, because its message is the clearer one
+        model = _expanded(model, self.opsets)
+        _check_order(model.graph, set())
+        self.graph = self._graph(model.graph, {"": ""})
+
+    def _described(self, protos: Any) -> list[ValueInfo]:
+        described = []
+        for proto in protos:
+            try:
+                described.append(ValueInfo.from_proto(proto))
+            except TypeError as error:
+                self.lacking.append(str(error))
+        return described
+
+    def _array(self, tensor: Any) -> np.ndarray:
+        if tensor.data_location == tensor.EXTERNAL:
+            raise ValueError(f"The weight '{tensor.name}' is in another file; load the model by its path.")
+        if not tensor.data_type or min(tensor.dims, default=0) < 0:
+            raise ValueError(f"The tensor '{tensor.name}' has no element type, or a negative size.")
+        try:
+            array = numpy_helper.to_array(tensor)
+        except ValueError as error:
+            raise ValueError(f"The data of '{tensor.name}' does not fit its shape: {error}") from None
+        if array.dtype.name not in dtypes.BY_NAME:
+            self.lacking.append(f"tensors of {array.dtype.name}")
+        return array
+
+    def _define(self, name: str, scope: dict[str, str]) -> str:
+        if name:
+            scope[name] = name
+            while scope[name] in self._names:
+                scope[name] += "'"
+            self._names.add(scope[name])
+        return scope[name]
+
+    def _graph(self, proto: Any, outer: dict[str, str]) -> Graph:
+        scope, stored = dict(outer), {tensor.name for tensor in proto.initializer}
+        if proto.sparse_initializer:
+            raise UnsupportedError("the model has sparse weights, which cannot be loaded; store them densely")
+        inputs = [self._define(each.name, scope) for each in proto.input if each.name not in stored]
+        for tensor in proto.initializer:
+            name = self._define(tensor.name, scope)
+            self.weights[name] = self._large[name] if name in self._large else self._array(tensor)
+            if stated := [each.value for each in tensor.metadata_props if each.key == "trainable"]:
+                self.trainable[name] = stated == ["true"]
+        nodes = []
+        for node in proto.node:
+            attributes = {each.name: self._attribute(each, scope) for each in node.attribute}
+            operands, outputs = [scope[name] for name in node.input], [self._define(x, scope) for x in node.output]
+            if entry_name(node) == "Constant" and len(attributes) == 1 and {*attributes} < {"value", *_PLAIN_CONSTANTS}:
+                ((kind, value),) = attributes.items()
+                self.constants[outputs[0]] = np.asarray(value, _PLAIN_CONSTANTS.get(kind))
+            else:
+                opset = self.opsets.get("" if node.domain in _STANDARD else node.domain, 0)
+                nodes.append(Node(entry_name(node), operands, outputs, attributes, opset))
+        return Graph(nodes, inputs, [scope[each.name] for each in proto.output])
+
+    def _attribute(self, proto: Any, scope: dict[str, str]) -> Any:
+        value = onnx.helper.get_attribute_value(proto)
+        readers: dict[int, Any] = {
+            proto.STRING: bytes.decode,
+            proto.STRINGS: lambda texts: [text.decode() for text in texts],
+            proto.TENSOR: self._array,
+            proto.GRAPH: lambda graph: self._graph(graph, scope),
+        }
+        return readers[proto.type](value) if proto.type in readers else value
+
+
+def _check_order(graph: Any, outer: set[str]) -> None:
+    known = outer | {"", *(each.name for each in [*graph.input, *graph.initializer])}
+    known.update(each.values.name for each in graph.sparse_initializer)
+    for node in graph.node:
+        for name in node.input:
+            if name not in known:
+                late = any(name in other.output for other in graph.node)
+                reason = (
+                    "before it is made: the graph has a cycle, or is out of order" if late else "that nothing makes"
+                )
+                raise ValueError(f"A {node.op_type} node uses a value '{name}' {reason}.")
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _check_order(attribute.g, known)
+        for name in filter(None, node.output):
+            if name in known:
+                raise ValueError(f"The value '{name}' is made twice.")
+            known.add(name)
+    for output in graph.output:
+        if output.name not in known:
+            raise ValueError(f"Nothing makes the output '{output.name}'.")
+
+
+def _check_attributes(model: Any, opsets: dict[str, int]) -> None:
+    """Also state the defaults of an operator without an entry, since its definition may refer to them."""
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = model.ir_version, opsets
+    for node in all_nodes(model.graph):
+        if node.domain == "" and defs.has(node.op_type) and not any(each.HasField("g") for each in node.attribute):
+            onnx.checker.check_node(node, context)
+            known = defs.get_schema(node.op_type, opsets[""]).attributes if _lacks_entry(node) else {}
+            absent = sorted(known.keys() - {each.name for each in node.attribute})
+            node.attribute.extend(known[name].default_value for name in absent if known[name].default_value.name)
+
+
+def _expanded(model: Any, opsets: dict[str, int]) -> Any:
+    """Check types and shapes, and spell out each operator that has no entry but is defined in terms of others."""
+    calls = {(each.domain, each.name): {(x.domain, x.op_type) for x in all_nodes(each)} for each in model.functions}
+    try:
+        TopologicalSorter(calls).prepare()
+    except CycleError as error:
+        raise ValueError(f"Its functions call each other in a cycle: {error.args[1]}.") from None
+    _check_attributes(model, opsets)
+    model.graph.ClearField("value_info")  # Tools that edit a graph leave these stale.
+    model = shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    while missing := sorted({(x.domain, x.op_type) for x in all_nodes(model.graph) if _lacks_entry(x)}):
+        inlined = inliner.inline_selected_functions(model, missing, inline_schema_functions=True)
+        if inlined.graph.node == model.graph.node:
+            break
+        model = shape_inference.infer_shapes(inlined)  # Some definitions depend on their operands' types.
+    return model
+
+
+def _lacks_entry(node: Any) -> bool:
+    return entry_name(node) != "Constant" and entry_name(node) not in OPERATORS
