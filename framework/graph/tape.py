@@ -67,12 +67,14 @@ class Tape:
         """Note a call on Blobs, numbers and Nones. The results have no memory yet."""
         entry: list[Any] = [call]
         for operand in operands:
-            if type(operand) is Blob:
-                entry += self.locate(operand)
-            else:
+            if type(operand) is not Blob:
                 entry += None, 0
                 if operand is not None:
                     self.numbers.append(operand)
+            elif (storage := operand.storage).tape is self and storage.slot >= 0:  # most are, so spare them a call
+                entry += storage.slot, operand.offset
+            else:
+                entry += self.locate(operand)
         self.entries.append(tuple(entry))
         for position in call.writes:
             storage = operands[position].storage

@@ -29,7 +29,10 @@ class BackwardCompiler:
         self.programs = Programs()
 
     def __call__(self, rest_of_pass: Callable[[], None]) -> None:
-        Recorder(self.programs).call(rest_of_pass, (), {})
+        if self.programs.take_rest():
+            rest_of_pass()
+        else:
+            Recorder(self.programs).call(rest_of_pass, (), {})
 
     def mark(self, result: Any, depth: int = 3) -> None:
         if isinstance(result, Operand):
@@ -58,6 +61,8 @@ class CompiledFunction(Wrapper):
         skipper = self._latest = self._skippers[state.grad_enabled]
         if state.listeners or debugging():
             self._latest = "autocast or an export is on around it" if state.listeners else "a debugger is on"
+            if self.programs.take_rest():
+                return self.function(*args, **kwargs)
             return skipper.record(Recorder(self.programs), self.function, args, kwargs)
         for replay in skipper.replays:
             outcome = replay.run(args, kwargs)

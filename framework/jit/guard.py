@@ -328,7 +328,7 @@ class Guard:
     def _function(self, function: FunctionType, name: str, path: str) -> None:
         module, code = str(function.__globals__.get("__name__")), function.__code__
         trust = trust_in(module)
-        if trust is Trust.CORE and module.startswith(("framework.devices", "numpy")):
+        if trust is Trust.CORE and module.startswith(("framework.devices", "framework.onnx", "numpy")):
             raise UnsafeError(f"it uses {path}, which may have effects of its own")
         if trust is Trust.NONE:
             self._require(f"len({name}.__dict__) == {len(vars(function))}", f"an attribute of {path}")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import signal
+# `signal` only wraps this, and its attempts to turn each handler into an enum would slow every call.
+import _signal as signal  # type: ignore[import-not-found]
 import threading
 from collections.abc import Callable
 from types import FrameType

@@ -75,12 +75,17 @@ class Programs:
         self._sightings[key] += 1
         return self._sightings[key] >= 4 * (self.builds - self._free.total() + 1)
 
+    def take_rest(self) -> bool:
+        """Whether this call is to run eagerly."""
+        resting, self.rest = self.rest > 0, max(self.rest - 1, 0)
+        return resting
+
     def review(self, runs: list[Run]) -> None:
         """Take note of a finished call. Recording one that then runs unfused is a loss, unless it keeps recurring."""
         self.latest = runs
         self._free_calls, self._built_freely = self._free_calls + self._built_freely, False
         unfused = [run.entries for run in runs if run.program is None]
-        if 2 * sum(map(len, unfused)) <= sum(len(run.entries) for run in runs):
+        if not unfused or 2 * sum(map(len, unfused)) <= sum(len(run.entries) for run in runs):
             self._credit = min(self._credit + 1, PATIENCE)
             self._next_rest = PATIENCE if self._credit == PATIENCE else self._next_rest
             return

@@ -23,8 +23,13 @@ from framework.dtypes import DType
 from framework.jit.watch import Trust, trust_in
 from framework.math.dispatch import Function
 
+
+class Sealed:
+    """An object that never changes once it is made, so that its identity says all."""
+
+
 _PLAIN = (type(None), bool, int, float, str, bytes, range, type(...), type(NotImplemented), Device)
-_FIXED = (DType, Function, Layout, np.dtype, np.number, np.bool_, np.ufunc)
+_FIXED = (DType, Function, Layout, Sealed, np.dtype, np.number, np.bool_, np.ufunc)
 _BUILTINS = (
     "abs all any bool callable dict divmod enumerate filter float frozenset getattr hasattr int isinstance issubclass "
     "iter len list map max min next object pow range reversed round set slice sorted str sum super tuple type zip"

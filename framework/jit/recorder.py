@@ -21,6 +21,8 @@ from framework.math.operand import wrap
 from framework.math.source_lines import Line, users_line
 
 MOST_ENTRIES = 20_000  # a longer tape is run in pieces, which bounds the time to compile each
+_READ = "a value was read"
+MOST_UNFUSED = 32  # pieces in a row, after which the rest of the call is not recorded
 MOST_RUNS = 256  # that are remembered of one call
 MOST_COPIED_BYTES = 1 << 20  # of shared memory, rather than split the step
 
@@ -53,12 +55,10 @@ class Recorder(Tape):
         self.check_lines: dict[int, Line] = {}  # by entry
         self.runs: list[Run] = []
         self.journal: Journal | None = None
+        self._unfused = 0
         self._interrupts: Interrupts | None = None
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self.programs.rest > 0:
-            self.programs.rest -= 1
-            return function(*args, **kwargs)
         state = local.state
         interrupts = self._interrupts = Interrupts(self._is_busy)
         try:
@@ -79,7 +79,7 @@ class Recorder(Tape):
             if frame.f_code in (Recorder.append.__code__, Recorder.flush.__code__):
                 return True
             frame = frame.f_back
-        return local.state.tape is not self or any(slot < 0 for slot in self.written)
+        return (local.state.tape is not self and bool(self.entries)) or any(slot < 0 for slot in self.written)
 
     def notice(self, event: str, constant: Blob | None = None) -> None:
         if self.journal is not None and constant is not None:
@@ -91,23 +91,28 @@ class Recorder(Tape):
         if self.journal is not None:
             self.journal.note_check()
         if index.storage.tape is None and index.layout.ctx.device.type == "cpu":
-            with modes(tape=None):
+            state = local.state
+            try:
+                state.tape = None
                 check()
+            finally:
+                state.tape = self
         else:
             self.check_lines[len(self.entries)] = users_line()
 
     def append(self, call: Call, operands: Sequence[Any]) -> list[Blob]:  # type: ignore[override]
         shared = False
         for operand in operands:
-            if type(operand) is Blob:
-                shared = shared or operand.storage.shared > 0
-                if operand.storage.tape is not self and operand.storage.tape is not None:
-                    operand.storage.settle()  # before taking the lock, since the other thread may do the same
+            if type(operand) is Blob and (storage := operand.storage).tape is not self:
+                if storage.shared:
+                    shared = True
+                if storage.tape is not None:
+                    storage.settle()  # before taking the lock, since the other thread may do the same
         with self.lock:
             if call.ctx is not self.ctx or len(self.entries) >= MOST_ENTRIES:
                 self.flush("the device changed" if call.ctx is not self.ctx else "the step is very long")
                 self.ctx = call.ctx
-            return self._append_shared(call, list(operands)) if shared else super().append(call, operands)
+            return self._append_shared(call, list(operands)) if shared else Tape.append(self, call, operands)
 
     def _append_shared(self, call: Call, operands: list[Any]) -> list[Blob]:
         """Some operand can be reached through NumPy at any moment."""
@@ -133,13 +138,13 @@ class Recorder(Tape):
                     self.journal.copies[operands[position].storage] = blob
         return super().append(call, operands)
 
-    def flush(self, reason: str | None = "a value was read") -> None:
+    def flush(self, reason: str | None = _READ) -> None:
         """Run what is pending. `reason` is None at the end of the call."""
         with self.lock:
             if not self.entries:
                 return
             tape, lines = Tape(), self.check_lines
-            for name, empty in vars(Tape()).items():
+            for name, empty in list(vars(tape).items()):
                 setattr(tape, name, getattr(self, name))
                 setattr(self, name, empty)
             self.check_lines = {}
@@ -156,12 +161,14 @@ class Recorder(Tape):
                 self._zero(alive.values())
                 raise
             finally:  # only now, so that another thread which reads one of them waits for the lock
-                for storage in (*alive.values(), *(tape.found[~slot].storage for slot in tape.written if slot < 0)):
+                for storage in [tape.found[~slot].storage for slot in tape.written if slot < 0] + [*alive.values()]:
                     storage.tape = None
         if error is not None and line is not None:
             line.throw(error)
         if error is not None:
             raise error
+        if self._unfused >= MOST_UNFUSED and reason is _READ and local.state.tape is self:
+            local.state.tape = None
         if self._interrupts is not None and reason is not None:
             self._interrupts.deliver()
 
@@ -169,6 +176,7 @@ class Recorder(Tape):
         if self.journal is not None:
             self.journal.tape, self.journal.alive = tape, alive
         run = self.programs.find(self.ctx, tape, tuple(alive), reason)
+        self._unfused = 0 if run.program else self._unfused + 1
         if len(self.runs) < MOST_RUNS:
             self.runs.append(run)
         if run.program is None:

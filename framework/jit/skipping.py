@@ -65,12 +65,14 @@ class Skipper:
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Make a call that no replay took."""
         self.used = None
+        if self.programs.take_rest():
+            return self.function(*args, **kwargs)
         if self.hits >= HITS_THAT_PAY:
             self.hits, self._wait, self._countdown = 0, FIRST_WAIT, FIRST_WAIT
         self._countdown -= 1
         # Watching slows a call, so it waits for one that may well run as one program.
         wanted = self._countdown < 0 and len(self.replays) < MOST_REPLAYS
-        if not wanted or self.programs.rest > 0 or not _is_whole(self.programs.latest):
+        if not wanted or not _is_whole(self.programs.latest):
             return self.record(Recorder(self.programs), self.function, args, kwargs)
         # While this thread holds the watch, others go on recording; and an exception ends the attempt.
         watch, watched, wait = self._watch or Watch(), self._watched, self._wait

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import gc
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -23,9 +24,10 @@ class Trust(Enum):
 
 _TRUSTED = {
     Trust.LIBRARY: "framework.amp framework.autograd framework.devices.device framework.distributed "
-    "framework.distributions framework.dtypes framework.linalg framework.module framework.tensors layers optim",
+    "framework.distributions framework.dtypes framework.linalg framework.module framework.onnx.model "
+    "framework.tensors framework.value_info layers optim",
     Trust.CORE: "framework.autograd.engine framework.devices framework.graph framework.jit framework.kernels "
-    "framework.math ml_dtypes numpy",
+    "framework.math framework.onnx ml_dtypes numpy",
     Trust.SUPPORT: "abc collections contextlib dataclasses enum functools numbers re typing weakref _collections_abc "
     "_weakrefset",
 }
@@ -106,13 +108,16 @@ class Watch:
         return sum(len(visit.lines) for visit in self.visits.values())
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        enter = self._enter
+        enter, collecting = self._enter, gc.isenabled()
+        gc.disable()  # or the finalizers of unrelated objects would seem to be part of the call
         sys.settrace(enter)
         try:
             return function(*args, **kwargs)
         finally:
             if sys.gettrace() is enter:  # or else a debugger has started meanwhile
                 sys.settrace(None)
+            if collecting:
+                gc.enable()
 
     def _enter(self, frame: FrameType, event: str, argument: Any) -> Any:
         trust = trust_in(str(frame.f_globals.get("__name__", "")))

@@ -61,9 +61,10 @@ class Program:
     inputs: tuple[str, ...]
     lines: tuple[str, ...]
     kept: tuple[str, ...]
+    calls: int = 1
 
     def __str__(self):
-        return "\n".join([*self.inputs, "# step", *self.lines, f"# kept: {' '.join(self.kept)}"])
+        return "\n".join([*self.inputs, "# step", *self.lines, f"# calls: {self.calls}, kept: {self.kept}"])
 
     @property
     def narrowest(self):
@@ -132,7 +133,8 @@ class Writer:
         share, words = rng.choice([0, 0, 0.15, 0.5]), re.findall(r"\w+", " ".join(self.lines))
         chances = {name: 1 if name[0] == "x" else 0.8 if words.count(name) == 1 else share for name in self.names}
         kept = [name for name, chance in chances.items() if name == latest or rng.random() < chance]
-        return Program(tuple(self.inputs), tuple(self.lines), tuple(kept))
+        calls = 6 if rng.random() < 0.15 else 1  # enough for Python to be skipped
+        return Program(tuple(self.inputs), tuple(self.lines), tuple(kept), calls)
 
     def attempt(self, line, into, named=True):
         name = f"{'x' if into is self.inputs else 'v'}{len(self.names)}"
@@ -285,8 +287,11 @@ def run(program, library, functional, compiled=False, nudge=0.0, draw=0):
     exec("\n".join(program.inputs), values)
     body = "".join(f"    {line}\n" for line in program.lines)
     exec(f"def step():\n{body}    return {', '.join(program.kept)},", values)
-    results = dict(zip(program.kept, (fw.compile(values["step"]) if compiled else values["step"])(), strict=True))
+    step = fw.compile(values["step"]) if compiled else values["step"]
+    calls = [dict(zip(program.kept, step(), strict=True)) for _ in range(program.calls)]
+    results = calls.pop()
     results |= {f"{name}.grad": t.grad for name, t in results.items() if name[0] == "x" and t.is_leaf}
+    results |= {f"{name} of call {number}": t for number, call in enumerate(calls) for name, t in call.items()}
     return {name: t.detach().double().numpy().copy() for name, t in results.items() if t is not None}
 
 

@@ -273,6 +273,7 @@ def test_a_loop_that_reads_values_inside_one_call_builds_little():
 
     assert_same(grow(fw.ones(2)), grow.function(fw.ones(2)))
     assert grow.programs.builds < 20  # for 79 tapes
+    assert len(grow.programs.latest) < 60  # the rest ran eagerly
 
 
 def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit_at_any_thread_count():

@@ -226,6 +226,14 @@ class Cube(fw.autograd.Function):
         return 3 * ctx.saved_tensors[0] ** 2 * grad
 
 
+class Counting(dict):
+    reads = 0
+
+    def __getitem__(self, key):
+        self.reads += 1
+        return self.reads
+
+
 def surroundings():
     """The names that the steps below use."""
     random.seed(0)
@@ -240,6 +248,7 @@ def surroundings():
     names |= {"draw": functools.partial(random.uniform, 0, 1), "own": fw.Generator(), "h": fw.zeros(3)}
     names |= {"pair": (fw.zeros(3), fw.ones(3)), "opt": optim.SGD(model.parameters(), lr=0.1, momentum=0.5)}
     names |= {"inner": fw.compile(lambda x: x.sin()), "compiled_model": fw.compile(model), "name": "rand"}
+    names |= {"counting": Counting(key=0), "cached": functools.lru_cache(0)(random.random)}
     return names | {"schedule": optim.lr_scheduler.ExponentialLR(names["opt"], 0.9)}
 
 
@@ -263,6 +272,8 @@ NEED_PYTHON = {
     "a computed name": "return x * getattr(np.random, name)()",
     "an import": "import random as r; return x * r.random()",
     "eval": "return x * eval('random.random()')",
+    "a dict with its own lookup": "return x * counting['key']",
+    "a function behind a cache": "return x * cached()",
     "a property": "return x * clocked.now",
     "a special method in C": "return x * clocked()",
     "the clock": "return x * (time.time() > 0)",
