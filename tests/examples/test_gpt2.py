@@ -17,8 +17,8 @@ def gpt2():
 
 def test_the_cache_changes_no_token(gpt2):
     model, tokens = gpt2.GPT2(gpt2.TINY), [5, 200, 31]
-    for parameter in model.h.parameters():
-        parameter.data.normal_()  # so that the context matters
+    for parameter in (*model.h.parameters(), model.wpe.weight):
+        parameter.data.normal_(std=3)  # so that the context matters
     written = list(gpt2.Writer(model, temperature=0).write(tokens, 12))
     with fw.no_grad():
         for _ in written:
