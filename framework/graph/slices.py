@@ -149,7 +149,11 @@ class _Run:
 def _conflicts(task: Task, used: set[Buffer] | dict[Buffer, bool], written: set[Buffer]) -> bool:
     """Writes to a buffer that is not mutable never meet, and never touch what has been read."""
     own = set(task.writes)
-    reads = task.reads if isinstance(task, Loop) else [b for b in task.reads if b not in own or b.mutable]
+    reads = task.reads
+    if isinstance(task, Kernel):  # it may load one part of a buffer, and write another
+        algorithm = task.algorithm
+        loaded = {algorithm.maps[found.detail].pointer for found in algorithm.instructions if found.op == "load"}
+        reads = [buffer for at, buffer in enumerate(reads) if at in loaded or buffer not in own or buffer.mutable]
     return any(buffer in written for buffer in reads) or any(buffer in used for buffer in own if buffer.mutable)
 
 
