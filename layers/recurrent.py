@@ -9,6 +9,7 @@ from framework.registry import Arg
 from layers import functional as F
 from layers import init
 from layers.entries import BatchFirst, Bias, Chance, Layer, OfType, OnDevice, layer, new_parameter
+from layers.functional.shapes import check_tensors
 from layers.utils.rnn import PackedSequence, pack_grid, presence, unpack_grid
 
 InputSize = Annotated[int, Arg("Number of features in the input.", ge=1)]
@@ -43,6 +44,7 @@ class _Recurrence(Layer):
         return (self.hidden_size,)
 
     def _check_input(self, input: Tensor, ranks: tuple[int, ...]) -> None:
+        check_tensors(type(self).__name__, input)
         if input.ndim not in ranks or input.shape[-1] != self.input_size:
             raise RuntimeError(
                 f"{type(self).__name__} expects {' or '.join(map(str, ranks))} axes with {self.input_size} features "
@@ -56,7 +58,8 @@ class _Recurrence(Layer):
         states = list(hx) if isinstance(hx, tuple | list) else [hx]
         if (found := [tuple(state.shape) for state in states]) != shapes:
             wanted, got = (" and ".join(map(str, each)) for each in (shapes, found))
-            raise RuntimeError(f"{type(self).__name__} expects a hidden state of shape {wanted}, got {got}")
+            hint = "; pass the pair (h, c)" if len(found) < len(shapes) == 2 else ""
+            raise RuntimeError(f"{type(self).__name__} expects a hidden state of shape {wanted}, got {got}{hint}")
         return states
 
 

@@ -6,7 +6,7 @@ from framework import Tensor
 from framework.registry import Arg
 from layers import functional as F
 from layers.entries import Layer, Sizes, fields, layer
-from layers.functional.shapes import per_axis
+from layers.functional.shapes import check_tensors, per_axis
 
 Mode = Literal["nearest", "nearest-exact", "linear", "bilinear", "bicubic", "trilinear", "area"]
 
@@ -20,6 +20,7 @@ class Flatten(Layer):
     end_dim: Annotated[int, Arg("Last axis to merge.")] = -1
 
     def forward(self, input: Tensor) -> Tensor:
+        check_tensors("Flatten", input)
         return input.flatten(self.start_dim, self.end_dim)
 
 

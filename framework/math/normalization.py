@@ -20,10 +20,14 @@ from framework.math.views import Reshape, squeeze, unsqueeze
 Axes = tuple[int, ...]
 
 
-def widened(name: str, x: Operand) -> Any:
-    """16-bit floats are too coarse to sum in."""
+def check_floating(name: str, x: Operand) -> None:
     if not x.dtype.is_floating_point:
         raise RuntimeError(f"{name} expects a floating-point tensor, got {x.dtype.name}; convert it with .float()")
+
+
+def widened(name: str, x: Operand) -> Any:
+    """16-bit floats are too coarse to sum in."""
+    check_floating(name, x)
     return typed_like(x, arithmetic_type(x.dtype))
 
 

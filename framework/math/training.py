@@ -2,6 +2,7 @@
 
 from framework.dtypes import DType
 from framework.math import Bernoulli, CastCopy, Operand, Rsqrt, Sum, assign, reshape
+from framework.math.normalization import check_floating
 from framework.math.records import composite
 
 
@@ -16,6 +17,7 @@ def NormalizeBy(
     x: Operand, mean: Operand, variance: Operand, weight: Operand | None, bias: Operand | None, eps: Operand
 ) -> Operand:
     """Normalize by given statistics, then scale and shift. Everything broadcasts to x."""
+    check_floating("NormalizeBy", x)
     scale = Rsqrt(variance + eps)
     out = (x - mean) * (scale if weight is None else scale * weight)
     out = out if bias is None else out + bias

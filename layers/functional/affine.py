@@ -3,6 +3,7 @@
 import framework as fw
 from framework import Tensor
 from framework import math as M
+from layers.functional.shapes import check_tensors
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -22,6 +23,7 @@ def embedding(
     """Look up the row of `weight` for each index."""
     if sparse:
         raise NotImplementedError("embedding has no sparse gradients; pass sparse=False")
+    check_tensors("embedding", input)
     if input.dtype.kind != "i":
         raise RuntimeError(f"embedding expects integer indices, got {input.dtype}; convert them with .long()")
     if weight.ndim != 2:
@@ -52,6 +54,7 @@ def padding_row(padding_idx: int, count: int) -> int:
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """Add an axis that is 1 at each label and 0 elsewhere. By default it is just long enough for the largest."""
+    check_tensors("one_hot", tensor)
     if tensor.dtype.kind != "i":
         raise RuntimeError(f"one_hot expects integer labels, got {tensor.dtype}; convert them with .long()")
     if num_classes == -1:

@@ -3,9 +3,11 @@
 from framework import Tensor
 from framework import math as M
 from framework.tensors.random import state_for
+from layers.functional.shapes import check_tensors
 
 
 def _drop(input: Tensor, p: float, training: bool, inplace: bool, mask_shape: tuple[int, ...]) -> Tensor:
+    check_tensors("dropout", input)
     if not 0 <= p <= 1:
         raise ValueError(f"dropout: p is a probability and must be between 0 and 1, got {p}")
     if not training or p == 0:

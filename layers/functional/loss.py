@@ -6,7 +6,7 @@ import framework as fw
 from framework import Tensor
 from framework import math as M
 from layers.functional.activation import logsigmoid
-from layers.functional.shapes import along
+from layers.functional.shapes import along, check_tensors
 
 
 def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
@@ -32,11 +32,13 @@ def _reduce(
 
 
 def _check_same_shape(name: str, input: Tensor, other: Tensor, role: str = "target") -> None:
+    check_tensors(name, input, other)
     if input.shape != other.shape:
         raise ValueError(f"{name} expects a {role} of the input's shape {tuple(input.shape)}, got {tuple(other.shape)}")
 
 
 def _difference(name: str, input: Tensor, target: Tensor) -> Tensor:
+    check_tensors(name, input, target)
     difference = input - target
     if input.shape != target.shape:
         shapes = f"input {tuple(input.shape)} and target {tuple(target.shape)}"
@@ -111,8 +113,11 @@ def binary_cross_entropy(
 ) -> Tensor:
     """Measure the cross-entropy of probabilities. Logarithms stop at -100, so the loss stays finite."""
     _check_same_shape("binary_cross_entropy", input, target)
-    for role, values in (("input", input), ("target", target)):
-        message = f"binary_cross_entropy expects every {role} between 0 and 1; for logits, use the with_logits form"
+    for role, values, advice in (
+        ("input", input, "for logits, use the with_logits form"),
+        ("target", target, "scale it"),
+    ):
+        message = f"binary_cross_entropy expects every {role} between 0 and 1; {advice}"
         M.check_range(((values >= 0) & (values <= 1)).long(), 1, 2, RuntimeError, message)
     losses = M.BinaryCrossEntropy(input, target)
     return _reduce(losses if weight is None else losses * weight, size_average, reduce, reduction)
@@ -172,8 +177,9 @@ def _rows(name: str, input: Tensor, target: Tensor, ignore_index: int) -> tuple[
     if len(shape) == 1 and target.numel() == 1:
         input, target = input.unsqueeze(0), target.reshape(1)
     elif len(shape) < 2 or target.shape != (shape[0], *shape[2:]):
+        hint = "; for one-hot labels, pass their argmax(1)" if target.shape == shape and len(shape) > 1 else ""
         raise ValueError(
-            f"{name} expects scores (N, C, ...) and labels (N, ...), got {shape} and {tuple(target.shape)}"
+            f"{name} expects scores (N, C, ...) and labels (N, ...), got {shape} and {tuple(target.shape)}{hint}"
         )
     elif len(shape) > 2:
         input, target = input.movedim(1, -1).flatten(0, -2), target.flatten()
@@ -208,6 +214,7 @@ def nll_loss(
 ) -> Tensor:
     """Measure minus the log-probability that the input gives each label."""
     reduction = chosen_reduction(size_average, reduce, reduction)
+    check_tensors("nll_loss", input, target)
     _check_class_weight("nll_loss", input, weight)
     loss = _label_loss(*_rows("nll_loss", input, target, ignore_index), weight, ignore_index, reduction, 0.0)
     return loss.reshape(target.shape) if reduction == "none" else loss
@@ -225,6 +232,7 @@ def cross_entropy(
 ) -> Tensor:
     """Measure the cross-entropy of logits (N, C, ...) against labels (N, ...) or probabilities (N, C, ...)."""
     reduction = chosen_reduction(size_average, reduce, reduction)
+    check_tensors("cross_entropy", input, target)
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"cross_entropy: label_smoothing must be between 0 and 1, got {label_smoothing}")
     if target.dtype.is_floating_point and target.shape == input.shape:

@@ -1,4 +1,4 @@
-"""The checks on ranks and per-axis arguments that the functional forms share."""
+"""The checks on types, ranks and per-axis arguments that the functional forms share."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -8,6 +8,13 @@ from typing import Any
 from framework import Tensor
 
 Sizes = int | Sequence[int]
+
+
+def check_tensors(name: str, *operands: object) -> None:
+    """Refuse arrays and lists before their shape or type is asked for."""
+    for operand in operands:
+        if not isinstance(operand, Tensor):
+            raise TypeError(f"{name} takes Tensors, got {type(operand).__name__}; convert it with fw.tensor()")
 
 
 def per_axis(value: Sizes, rank: int, name: str, least: int | None = 1) -> tuple[int, ...]:
