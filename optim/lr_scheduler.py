@@ -199,11 +199,13 @@ class MultiStepLR(_Scaling):
     def __init__(
         self,
         optimizer: Scheduled,
-        milestones: Annotated[Iterable[int], Arg("Epochs at which the rate decays.")],
+        milestones: Annotated[Iterable[int | float], Arg("Epochs at which the rate decays: whole numbers.")],
         gamma: Gamma = 0.1,
         last_epoch: LastEpoch = -1,
     ) -> None:
-        self.milestones, self.gamma = Counter(milestones), gamma
+        if any(milestone % 1 for milestone in milestones):
+            raise ValueError(f"MultiStepLR: milestones must be whole numbers of epochs, got {milestones}; round them")
+        self.milestones, self.gamma = Counter(map(int, milestones)), gamma
         super().__init__(optimizer, last_epoch)
 
     def _scale(self, epoch: int) -> float:

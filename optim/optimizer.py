@@ -3,6 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from types import MethodType
 from typing import Annotated, Any
 
 import numpy as np
@@ -28,7 +29,7 @@ class Optimizer:
         self.defaults = defaults
         self.state: defaultdict[Tensor, State] = defaultdict(dict)
         self.param_groups: list[Group] = []
-        if isinstance(params, Tensor | dict | set | fw.Module):
+        if isinstance(params, Tensor | dict | set | fw.Module | MethodType):
             raise TypeError(
                 f"An optimizer takes an ordered iterable of tensors or of groups, got a {type(params).__name__}; "
                 "pass model.parameters() or a list"

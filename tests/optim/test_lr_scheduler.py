@@ -53,6 +53,7 @@ def test_a_long_decay_reaches_zero_and_stays():
         (lambda s, o: s.StepLR([], 1), "'optimizer'"),
         (lambda s, o: s.StepLR(o, 1, last_epoch=3), "needs 'initial_lr'"),
         (lambda s, o: s.LambdaLR(o, [abs]), "1 values for 2"),
+        (lambda s, o: s.MultiStepLR(o, [7.5]), "whole numbers"),
         (lambda s, o: s.LambdaLR(o, 0.5), "is a function"),
         (lambda s, o: s.OneCycleLR(o, 1.0, epochs=3), "needs total_steps"),
         (lambda s, o: s.OneCycleLR(two_groups(fw, optim, "Adagrad"), 1.0, 9), "no momentum"),
@@ -66,3 +67,13 @@ def test_a_long_decay_reaches_zero_and_stays():
 def test_bad_arguments_are_refused(make, message):
     with pytest.raises((KeyError, TypeError, ValueError), match=message):
         make(lr_scheduler, two_groups(fw, optim))
+
+
+def test_milestones_can_be_shares_of_the_epochs():
+    optimizer = optim.SGD([fw.ones(1, requires_grad=True)], lr=1.0)
+    schedule = lr_scheduler.MultiStepLR(optimizer, [0.5 * 4, 0.75 * 4], gamma=0.5)
+    rates = []
+    for _ in range(4):
+        rates += schedule.get_last_lr()
+        schedule.step()
+    assert rates == [1, 1, 0.5, 0.25]

@@ -173,6 +173,7 @@ def test_an_optimizer_can_be_two_methods():
         (lambda: optim.SGD([]), "empty parameter list"),
         (lambda: optim.SGD(leaf(2)), "got a Tensor"),
         (lambda: optim.SGD(fw.Module()), r"model.parameters\(\)"),
+        (lambda: optim.SGD(fw.Module().parameters), r"got a method; pass model.parameters\(\)"),
         (lambda: optim.SGD([{"params": {leaf(2)}}]), "got a set"),
         (lambda: optim.SGD([{"lr": 1.0}]), "'params' entry"),
         (lambda: optim.SGD([np.ones(2)]), "got a ndarray"),
