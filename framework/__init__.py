@@ -48,12 +48,19 @@ numel = Tensor.numel
 
 _name_functions(globals())
 
+_ELSEWHERE = {
+    "nn": "for torch.nn, write `import layers as nn` and use nn",
+    "optim": "for torch.optim, write `import optim` and use optim",
+    "utils": "for torch.utils.data, write `from framework import data` and use data",
+}
+
 if _TYPE_CHECKING:
     from framework import onnx
 else:
 
     def __getattr__(name: str) -> object:
-        """Import `fw.onnx` when it is first used."""
+        """Import `fw.onnx` when it is first used, and say where PyTorch's subpackages are."""
         if name != "onnx":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+            hint = f"; {_ELSEWHERE[name]}" if name in _ELSEWHERE else ""
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}{hint}")
         return _import_module(f"{__name__}.{name}")
