@@ -48,10 +48,10 @@ class ShapeArithmetic(torch.nn.Module):
     def forward(self, x):
         x = torch.cat([self.start.expand(x.shape[0], -1, -1), x], 1)
         x = x + torch.arange(x.shape[1]).unsqueeze(1) / x.shape[1]
-        heads = x.unflatten(2, (2, 4)).transpose(1, 2)
+        heads = x.reshape(*x.shape[:2], 2, 4).transpose(1, 2)
         x = torch.nn.functional.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
-        x = self.core(x.transpose(1, 2).flatten(2))[0]
-        return torch.nn.functional.pad(x, (0, 0, 1, 2))[:, : x.shape[1] // 2].repeat(1, 2, 1)
+        x = x.transpose(1, 2).flatten(2)
+        return self.core(torch.nn.functional.pad(x, (0, 0, 1, 2))[:, : x.shape[1] // 2].repeat(1, 2, 1))[0]
 
 
 @pytest.mark.filterwarnings("ignore")
