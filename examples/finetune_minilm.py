@@ -1,6 +1,6 @@
 """Load the all-MiniLM-L6-v2 sentence encoder from ONNX, fine-tune it on a few pairs, and export it again.
 
-It downloads 90 MB from Hugging Face, and needs: pip install 'fusegrad[minilm]'
+It downloads 90 MB from Hugging Face, and needs: pip install '.[minilm]'
 """
 
 import argparse
