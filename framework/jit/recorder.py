@@ -190,6 +190,8 @@ class Recorder(Tape):
         """Tensors that a failed step never computed must still be safe to read. Zero is also fresh optimizer state."""
         with modes(tape=None, listeners=[]):
             for storage in storages:
+                if self._unfused and storage.ptr is not None:
+                    continue  # an unfused run gives memory only to finished results
                 with contextlib.suppress(MemoryError):
                     if storage.ptr is None:
                         self.ctx.provide(storage)

@@ -4,17 +4,20 @@
 it finds of each program that fails.
 """
 
+import contextlib
 import math
 import random
 import re
 import sys
 import warnings
 from dataclasses import dataclass, replace
+from unittest import mock
 
 import numpy as np
 
 import framework as fw
 import layers.functional as F
+from framework.graph import slices
 
 MOST_ELEMENTS = 400_000
 TOLERANCES = {"float16": 2e-2, "float32": 3e-4, "float64": 1e-9}  # of the largest value; the narrowest type decides
@@ -62,9 +65,12 @@ class Program:
     lines: tuple[str, ...]
     kept: tuple[str, ...]
     calls: int = 1
+    cramped: bool = False
+    threads: int = 0  # if not 0, results on this many must have the same bits
 
     def __str__(self):
-        return "\n".join([*self.inputs, "# step", *self.lines, f"# calls: {self.calls}, kept: {self.kept}"])
+        options = {name: getattr(self, name) for name in ("kept", "calls", "cramped", "threads")}
+        return "\n".join([*self.inputs, "# step", *self.lines, f"# {options}"])
 
     @property
     def narrowest(self):
@@ -134,7 +140,9 @@ class Writer:
         chances = {name: 1 if name[0] == "x" else 0.8 if words.count(name) == 1 else share for name in self.names}
         kept = [name for name, chance in chances.items() if name == latest or rng.random() < chance]
         calls = 6 if rng.random() < 0.15 else 1  # enough for Python to be skipped
-        return Program(tuple(self.inputs), tuple(self.lines), tuple(kept), calls)
+        return Program(
+            tuple(self.inputs), tuple(self.lines), tuple(kept), calls, rng.random() < 0.6, rng.choice([0, 0, 0, 2, 3])
+        )
 
     def attempt(self, line, into, named=True):
         name = f"{'x' if into is self.inputs else 'v'}{len(self.names)}"
@@ -281,6 +289,16 @@ class Writer:
         return f"{other}.grad.clone()" if self.values[other].is_leaf and self.values[other].grad is not None else None
 
 
+@contextlib.contextmanager
+def cramped_device():
+    """With a tiny cache, small programs are sliced and split as large ones otherwise are."""
+    ctx = fw.device("cpu").ctx
+    traits = replace(ctx.traits, cache_bytes=256, reduce_points=32, contract_depth=4)
+    limits = {"LEAST_POINTS": 1, "LEAST_ROWS": 1, "MOST_HELD": 256}
+    with mock.patch.object(ctx, "traits", traits), mock.patch.multiple(slices, **limits):
+        yield
+
+
 def run(program, library, functional, compiled=False, nudge=0.0, draw=0):
     """The values and gradients of what the program keeps."""
     values = namespace(library, functional, nudge, draw)
@@ -288,11 +306,21 @@ def run(program, library, functional, compiled=False, nudge=0.0, draw=0):
     body = "".join(f"    {line}\n" for line in program.lines)
     exec(f"def step():\n{body}    return {', '.join(program.kept)},", values)
     step = fw.compile(values["step"]) if compiled else values["step"]
-    calls = [dict(zip(program.kept, step(), strict=True)) for _ in range(program.calls)]
+    with cramped_device() if compiled and program.cramped else contextlib.nullcontext():
+        calls = [dict(zip(program.kept, step(), strict=True)) for _ in range(program.calls)]
     results = calls.pop()
     results |= {f"{name}.grad": t.grad for name, t in results.items() if name[0] == "x" and t.is_leaf}
     results |= {f"{name} of call {number}": t for number, call in enumerate(calls) for name, t in call.items()}
     return {name: t.detach().double().numpy().copy() for name, t in results.items() if t is not None}
+
+
+def on_threads(program):
+    before = fw.get_num_threads()
+    fw.set_num_threads(program.threads)
+    try:
+        return run(program, fw, F, compiled=True)
+    finally:
+        fw.set_num_threads(before)
 
 
 def difference(got, want, tolerance):
@@ -319,7 +347,10 @@ def fault(program, oracle=(fw, F)):
     for compiled in (True,) if oracle[0] is fw else (False, True):
         mode = "compiled" if compiled else "eager"
         try:
-            name = difference(run(program, fw, F, compiled), want, tolerance)
+            got = run(program, fw, F, compiled)
+            name = difference(got, want, tolerance)
+            if compiled and program.threads and (other := difference(on_threads(program), got, 0)):
+                return f"threads change {other}"
         except Exception as error:
             if not compiled and re.search(STRICTER, str(error)):
                 return None

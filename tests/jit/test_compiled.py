@@ -19,6 +19,7 @@ import layers.functional as F
 import optim
 from benchmarks import workloads
 from framework.graph.program import Program
+from framework.jit import programs
 from tests.jit.comparing import assert_same
 
 
@@ -254,6 +255,15 @@ def test_what_came_before_an_error_takes_effect():
         with pytest.raises(IndexError):
             step(fw.tensor([2]))
         assert count.item() == 12 * calls
+
+
+@pytest.mark.parametrize("free_calls", [0, 8], ids=["unfused", "fused"])
+def test_tensors_made_before_a_late_error_have_their_values(free_calls, monkeypatch):
+    monkeypatch.setattr(programs, "FREE_CALLS", free_calls)
+    kept, table = [], fw.arange(3.0)
+    with pytest.raises(IndexError):
+        fw.compile(lambda index: kept.extend([table + 1, table[index + 1], table + 2]))(fw.tensor([2]))
+    assert [each.tolist() for each in kept] == [[1, 2, 3], [0], [0, 0, 0]]
 
 
 def test_tensors_of_a_step_that_ran_out_of_memory_can_be_read():
