@@ -258,8 +258,9 @@ class Registry:
         if name in self:
             return self._entries[name]
         others = [kind for kind, registry in self._by_kind.items() if name in registry._entries]
-        advice = f"; it is registered under the kind '{others[0]}'" if others else ""
-        advice += suggest(name, self._entries)
+        advice = suggest(name, self._entries)
+        if others:
+            advice += f"{' Or' if advice else ';'} it is registered under the kind '{others[0]}'"
         advice = advice or f"; `python -m framework list {self.kind}` prints the names"
         raise UnknownNameError(f"No {self.kind} is named {name!r}{advice}")
 
