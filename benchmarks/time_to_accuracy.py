@@ -38,6 +38,7 @@ def race(name: str, options: argparse.Namespace) -> float | None:
         for part in (FashionMNIST(options.data, train=train) for train in (True, False))
     )
     steps = len(labels) // example.BATCH
+    example.optim.AdamW(example.nn.Linear(1, 1).parameters())  # Both import more at a first optimizer: not timed.
     fw.manual_seed(options.seed)
 
     start = time.perf_counter()

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 import sys
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -41,7 +42,8 @@ class GPT(nn.Module):
 
 def read_text(path: Path | None) -> str:
     if path is None:
-        return "\n".join(topics.values())  # the language reference that comes with Python
+        # The language reference that comes with Python, less the rules and padding of its tables.
+        return re.sub(r"[-=+*| ]{3,}", " ", "\n".join(topics.values()))
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
