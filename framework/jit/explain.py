@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from framework.devices import Blob, Layout
-from framework.devices.launch import HostStep, Timing
+from framework.devices.launch import HostStep, Phase, Timing
 from framework.dtypes import uint8
 from framework.graph.lower import CheckFailedError
 from framework.graph.tape import places
@@ -51,7 +51,11 @@ def _kernels(run: Run) -> list[str]:
     try:
         timings = _measure(run)
     except CheckFailedError:
-        return ["  It cannot be timed, because zeros fail its checks."]
+        phases = [step for step in run.program.plan.steps if isinstance(step, Phase)] if run.program else []
+        kernels = {
+            f"    {each.algorithm.name} {each.algorithm.extents}": 0 for step in phases for each in step.launches
+        }
+        return ["  Its kernels cannot be timed, because zeros fail its checks:", *kernels]
     seconds: dict[tuple[str, Any], float] = {}
     launches: Counter[tuple[str, Any]] = Counter()
     for timing in timings:

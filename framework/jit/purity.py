@@ -35,6 +35,7 @@ _BUILTINS = (
     "iter len list map max min next object pow range reversed round set slice sorted str sum super tuple type zip"
 )
 _PURE = {id(each) for each in (*map(vars(builtins).get, _BUILTINS.split()), functools.reduce, functools.partial)}
+_PURE.add(id(tuple.__new__))  # which named tuples keep in a closure
 _PURE_MODULES = ("math", "_operator", "itertools")
 _OPEN_TYPES = (object, tuple, list, dict, OrderedDict, defaultdict, SimpleNamespace)  # a guard sees all that they hold
 _NATIVE = (BuiltinFunctionType, GetSetDescriptorType, MethodDescriptorType, WrapperDescriptorType)

@@ -397,3 +397,10 @@ def test_explain_names_what_keeps_python_running():
     counts["calls"] = 0
     step(fw.ones(1))
     assert "counts['calls'] has changed" in step.explain()
+
+
+def test_explain_lists_the_kernels_that_it_cannot_time():
+    table = fw.arange(3.0)
+    step = fw.compile(lambda index: table.gather(0, index - 5))
+    step(fw.tensor([6]))
+    assert "cannot be timed" in step.explain() and "Gather" in step.explain()

@@ -303,6 +303,7 @@ NEED_NO_PYTHON = {
     "shared memory that is read": "return x + shared",
     "pure functions": "return x / math.sqrt(len(x)) * float(np.log(2))",
     "containers as results": "y = x * 2; return {'a': [y, y, 3], 'b': Pair(x + 1, None)}, x.shape",
+    "a named tuple's methods": "return Pair._make((x + 1, 2))._replace(second=3)",
     "modes that are set and reset": "model.eval(); y = model(x); model.train(); return y",
     "no_grad": "with fw.no_grad(), contextlib.nullcontext(): return model(x)",
     "autocast": "with fw.autocast('cpu'): return model(x).float() * 0",
