@@ -118,7 +118,7 @@ class CPUExecutable(Executable):
         words: list[int] = []
         places: list[tuple[int, Algorithm, int]] = []
         cuts: list[tuple[int, HostStep | None]] = []
-        built: dict[int, tuple[int, list[int], int, float]] = {}  # a loop launches one algorithm many times
+        built: dict[Any, tuple[int, list[int], int, float]] = {}  # a loop launches one algorithm many times
         total = since_cut = 0.0
         for position, step in enumerate(self.plan.steps):
             if isinstance(step, HostStep):
@@ -131,11 +131,12 @@ class CPUExecutable(Executable):
             words += [0, 0]
             for (algorithm, pointers), ahead in zip(step.launches, _needed_next(step), strict=True):
                 pointers += ahead
-                if id(algorithm) not in built:
-                    stretches = tuple([pointer.per_slice for pointer in ahead])
+                stretches = tuple([pointer.per_slice for pointer in ahead])
+                key = id(algorithm), stretches  # they decide the layout of the arguments, and differ between turns
+                if key not in built:
                     kernel, sizes, items = schedule(algorithm, host_target(), self.fixed, stretches)
-                    built[id(algorithm)] = native.kernel_address(kernel), sizes, items, _cycles(algorithm)
-                address, sizes, items, each = built[id(algorithm)]
+                    built[key] = native.kernel_address(kernel), sizes, items, _cycles(algorithm)
+                address, sizes, items, each = built[key]
                 cycles += each * max(step.slices, 1)
                 places.append((len(words), algorithm, max(step.slices, 1)))
                 length = driver.LAUNCH_WORDS + driver.ARGUMENT_WORDS * (len(pointers) + len(sizes))
