@@ -25,7 +25,7 @@ JOBS = {"alone": 1, "apart": 2, "fusegrad": 2, "torch": 2}  # with their ranks. 
 WARM_STEPS = {"torch": 3}
 USUAL_WARM_STEPS = 10  # by then a compiled step has settled
 COMPARED_STEPS = 3
-JOB_SECONDS = 120
+JOB_SECONDS = 60
 
 MACHINES = 64
 NETWORKS = {"10 Gb/s, 50 us": (10e9 / 8, 50e-6), "100 Gb/s, 2 us": (100e9 / 8, 2e-6)}  # bytes a second, and latency
@@ -79,6 +79,8 @@ def run_rank(job: str, workload: str, seconds: float, folder: Path) -> None:
         result["bytes"] = sum(each.numel() * each.element_size() for each in ours.model.parameters())
     (folder / f"{rank}.json").write_text(json.dumps(result), encoding="utf-8")
     dist.barrier()
+    if job == "torch":
+        os._exit(0)  # skips gloo's teardown, which is not being measured
     dist.destroy_process_group()
 
 
