@@ -16,7 +16,7 @@ FREE_BUILDS = 64  # unless there are more than this in all,
 FREE_SHAPES = 3  # or than this with the same functions in the same order
 MOST_SIGHTINGS = 4096
 PATIENCE = 8  # calls that may run unfused before recording stops for a while
-LONGEST_REST = 256  # calls
+LONGEST_REST = 4096  # calls
 
 
 @dataclass
