@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from framework.dtypes import DType, float32, float64, int16, int32, int64
-from framework.kernels.expr import Expr, bitcast, cast, clamp, const, fma, library, select, unary
+from framework.kernels.expr import Expr, bitcast, cast, clamp, const, fma, select, unary
 
 INF, NAN = math.inf, math.nan
-_LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469058e-4  # ln 2 in two parts; multiples of the first are exact
+_LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.4286068203094173e-6  # ln 2 in two parts; multiples of the first are exact
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,20 @@ class _Format:
 
 _FORMATS = {float32: _Format(int32, 23, 127, 7, 5), float64: _Format(int64, 52, 1023, 13, 11)}
 
-# A minimax fit of -log(erfc(x)) / x on [0, 4], weighted for erf's relative error (4e-8).
-_ERF = (1.12837921, 0.636616497, 0.10281441, -0.0193217143, 2.05713725e-4, 1.25174827e-3, -3.81001211e-4, 4.07080026e-5)
+# Minimax fits of -log(erfc(x)) / x, weighted for erf's relative error, each up to a point where erf has rounded to 1.
+_ERF = {
+    float32: (4, (
+        1.12837921, 0.636616497, 0.10281441, -0.0193217143, 2.05713725e-4, 1.25174827e-3, -3.81001211e-4, 4.07080026e-5,
+    )),
+    float64: (6, (
+        1.1283791670955126, 0.6366197723676118, 0.10277260330004763, -0.019128446962789314, -2.0919523347516188e-4,
+        1.6962105520807037e-3, -5.901469151366377e-4, 2.5955536868796972e-5, 6.428923326954141e-5,
+        -2.9322163418281018e-5, 2.7940034462735254e-6, 3.5666353848526275e-6, -2.431395837085331e-6,
+        8.547444006047719e-7, -1.746150646480034e-7, 8.578405558068636e-9, 7.718331315438545e-9, -3.1378436894303196e-9,
+        6.783502630685843e-10, -9.51233524188115e-11, 8.688845839059577e-12, -4.737152090621115e-13,
+        1.1755098450297532e-14,
+    )),
+}  # fmt: skip
 
 
 def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -58,7 +70,7 @@ def exp(x: Expr) -> Expr:
 
 def expm1(x: Expr) -> Expr:
     half, rest = _exp_parts(x)
-    return fma(half, rest, half - 0.5) * 2
+    return fma(half, rest, -(0.5 - half)) * 2  # adding -0 keeps the sign of a zero
 
 
 def log(x: Expr) -> Expr:
@@ -77,7 +89,7 @@ def log(x: Expr) -> Expr:
 def log1p(x: Expr) -> Expr:
     rounded = x + 1
     lost = select((rounded > 0) & (rounded < INF), (x - (rounded - 1)) / rounded, 0)
-    return log(rounded) + lost
+    return select(x.eq(0), x, log(rounded) + lost)
 
 
 def tanh(x: Expr) -> Expr:
@@ -89,13 +101,15 @@ def sigmoid(x: Expr) -> Expr:
     return 1 / (1 + exp(-x))
 
 
+def _has_minus_sign(x: Expr) -> Expr:
+    return bitcast(x, _FORMATS[x.dtype].bits) < 0
+
+
 def erf(x: Expr) -> Expr:
-    if x.dtype is float64:
-        return library("erf", x)
-    size = abs(x)
-    size = select(size > 4, 4, size)
-    negative = expm1(-size * polynomial(size, _ERF))
-    return select(x < 0, negative, 0 - negative)
+    end, coefficients = _ERF[x.dtype]
+    size = select(abs(x) > end, end, abs(x))
+    negative = expm1(-size * polynomial(size, coefficients))
+    return select(_has_minus_sign(x), negative, -negative)
 
 
 def cos_half_turns(x: Expr) -> Expr:
@@ -136,6 +150,19 @@ def sin(x: Expr) -> Expr:
 
 def cos(x: Expr) -> Expr:
     return _sine(x, 0.5)
+
+
+def power(x: Expr, y: Expr) -> Expr:
+    """C's `powf`. Through float64, the logarithm's error stays far below the result's last bit."""
+    size = cast(exp(cast(y, float64) * log(cast(abs(x), float64))), float32)
+    size = select(y.eq(0) | abs(x).eq(1), 1, size)
+    whole = unary("trunc", y).eq(y)
+    odd = whole & (unary("trunc", y * 0.5) * 2).ne(y)
+    return select((x < 0) & (x > -INF) & ~whole, NAN, select(odd & _has_minus_sign(x), -size, size))
+
+
+# The C library's float32 functions in a form that vectorizes. They need float64 inside, so GPUs keep to their own.
+VECTORIZED: dict[str, Callable[..., Expr]] = {"cos": cos, "pow": power, "sin": sin}
 
 
 def bfloat16_bits(x: Expr) -> Expr:

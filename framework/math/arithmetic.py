@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import math
+from numbers import Integral
 from typing import Any
 
 from framework.dtypes import bool_
@@ -52,16 +53,17 @@ def _floor_div(a: Expr, b: Expr) -> Expr:
     rest = _fmod(a, b)
     if not a.dtype.is_floating_point:
         return _trunc_div(a, b) - cast(_wraps(rest, b), a.dtype)
-    return select(b.eq(0), a / b, unary("rint", (a - rest) / b) - cast(_wraps(rest, b), a.dtype))
+    whole = unary("rint", (a - rest) / b) - cast(_wraps(rest, b), a.dtype)
+    return select(b.eq(0), a / b, select(whole.eq(0), a / b * 0, whole))  # a zero has the quotient's sign
 
 
 def _pow(a: Expr, b: Expr) -> Expr:
     if a.dtype.is_floating_point:
         return library("pow", a, b)
     result, square = expr.const(1, a.dtype), a
-    for bit in range(7):  # a larger exponent overflows, unless the base is 0, 1 or -1
+    for bit in range(8 * a.dtype.itemsize - a.dtype.is_signed):
         result, square = select(((b >> bit) & 1).ne(0), result * square, result), square * square
-    return select(abs(a).eq(1), result, select((b < 0) | (b > 127), 0, result))
+    return select((b < 0) & abs(a).ne(1), 0, result)
 
 
 def _round_away(x: Expr) -> Expr:
@@ -117,13 +119,16 @@ def power(x: Operand, exponent: Any) -> Any:
     """`Pow`, by multiplication or roots where the exponent is a number that allows it."""
     if isinstance(exponent, Operand):
         return Pow(x, exponent)
-    if not x.dtype.is_floating_point and isinstance(exponent, int) and exponent < 0:
+    is_whole = x.dtype.kind in "iu" and isinstance(exponent, Integral)
+    if is_whole and exponent < 0:
         raise RuntimeError("integers cannot be raised to a negative integer power; convert them to floats first")
+    if is_whole and exponent > expr.identity("min", x.dtype):
+        raise RuntimeError(f"the exponent {exponent} does not fit in {x.dtype.name}; convert the base with .long()")
     if x.dtype.is_floating_point and exponent in (0.5, -0.5):
         return Sqrt(x) if exponent > 0 else Rsqrt(x)
     if x.dtype.is_floating_point and exponent in (-1, -2):
         return 1 / (x if exponent == -1 else Square(x))
-    if x.dtype.is_floating_point and exponent in range(2, _MOST_MULTIPLIED_POWER + 1):
+    if (is_whole or x.dtype.is_floating_point) and exponent in range(2, _MOST_MULTIPLIED_POWER + 1):
         square = Square(x if exponent < 4 else power(x, exponent // 2))
         return square * x if exponent % 2 else square
     return Pow(x, exponent)

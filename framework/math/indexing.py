@@ -7,7 +7,7 @@ from typing import Any
 
 from framework.devices import Blob, Layout
 from framework.dtypes import int64
-from framework.graph.builder import Domain, GraphBuilder, Ref
+from framework.graph.builder import Domain, GraphBuilder, Ref, same_value
 from framework.graph.lower import Lowering
 from framework.kernels.expr import Expr, apply, cast, clamp, select
 from framework.math.arithmetic import Where
@@ -188,7 +188,7 @@ def _lower_check(graph: Lowering, call: Call, index: Ref) -> None:
         if (value := call.ctx.read(worst).item()) != _LOWEST:
             raise error(message.format(value))
 
-    graph.check(graph.reduce("max", lambda x: x, [offenders], range(len(index.shape))), judge)
+    graph.check(graph.reduce("max", same_value, [offenders], range(len(index.shape))), judge)
 
 
 def check_range(

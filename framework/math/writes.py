@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from framework.devices import Blob, Layout
-from framework.graph.builder import GraphBuilder, Ref
+from framework.graph.builder import GraphBuilder, Ref, same_value
 from framework.math.copies import CastCopy
 from framework.math.dispatch import Call, local, modes
 from framework.math.history import Node, attach, carry_retained, needs_grad
 from framework.math.operand import FUNCTIONS, Operand, wrap
 from framework.math.records import Record, primitive
 from framework.math.reductions import fit_gradient
-from framework.math.views import AsStrided, Expand
+from framework.math.views import AsStrided, Expand, Slice
 
 
 @primitive
@@ -36,7 +36,7 @@ def _lower_assign(graph: GraphBuilder, call: Call, _: None, value: Ref) -> Ref:
     value = value.pick(range(max(len(value.shape) - len(target.shape), 0), len(value.shape)))
     if value.shape == target.shape:
         return graph.convert(value, target.dtype)
-    return graph.map(lambda x: x, [value], target.dtype, target.shape)
+    return graph.map(same_value, [value], target.dtype, target.shape)
 
 
 class AssignBackward(Node):
@@ -79,6 +79,10 @@ def _tracked(target: Operand, others: Sequence[Any]) -> bool:
 
 def assign(target: Operand, value: Any) -> None:
     """Overwrite `target` with a tensor or a number, broadcast and cast."""
+    layout = target.blob.layout
+    if not layout.is_contiguous and not isinstance(value, Operand) and layout.overlaps_itself:
+        _fill_in_parts(target, value)
+        return
     if not _tracked(target, (value,)) or not target.dtype.is_floating_point:
         Assign(target, value)
         return
@@ -88,7 +92,7 @@ def assign(target: Operand, value: Any) -> None:
             "a leaf tensor that requires grad, or a view of one, cannot be changed in place; "
             "do it under fw.no_grad(), or on a clone()"
         )
-    window = None if base is target else (target.blob.layout, target.blob.offset - base.blob.offset)
+    window = None if base is target else (layout, target.blob.offset - base.blob.offset)
     node = AssignBackward(base.blob.layout, window, value.blob.layout if isinstance(value, Operand) else None)
     if isinstance(value, Operand):
         needs_grad(value)  # brings a view's history up to date before its base's changes
@@ -98,6 +102,15 @@ def assign(target: Operand, value: Any) -> None:
     carry_retained(base, *old)
     if target._node is not None and target._node.hooks:
         needs_grad(target)  # a view's retained gradient follows too
+
+
+def _fill_in_parts(target: Operand, number: Any) -> None:
+    """Elements that share memory can all take one number, but no single kernel may write a place twice."""
+    layout = target.blob.layout
+    counts = {axis: extent if layout.strides[axis] else 1 for axis, extent in enumerate(layout.shape) if extent > 1}
+    axis = min(counts, key=counts.__getitem__)
+    for start in range(counts[axis]):
+        assign(Slice(target, axis, start, 1, 1), number)
 
 
 def store_result(target: Operand, result: Operand, name: str) -> None:

@@ -8,6 +8,7 @@ from framework import dtypes
 from framework import math as M
 from framework.kernels.functions import philox
 from framework.math.pointwise import Elementwise
+from tests.gpu.machines import usable
 from tests.math import references as ref
 from tests.math.checks import values
 from tests.math.samples import BINARY, BITWISE, COMPARISONS, SHIFTS, UNARY
@@ -73,9 +74,34 @@ def test_special_values_of_two_operands(name, dtype):
     assert_rounds_to(result, BINARY[name][0](a, b), dtype)
 
 
-@each("name", ["Erf", "Expm1", "Log1p", "Tanh", "Sin", "Sqrt", "Round", "RoundE"])
-def test_zero_stays_a_positive_zero(name):
-    assert repr(getattr(M, name)(fw.tensor(0.0)).item()) == "0.0"
+@pytest.mark.parametrize("device", ["cpu", "opencl"])
+@each("dtype", [fw.float32, fw.float64])
+def test_a_zero_keeps_its_sign(dtype, device):
+    names = "Asin Asinh Atan Atanh Ceil Erf Expm1 Floor GELU Log1p Round RoundE SiLU Sin Sinh Sqrt Tan Tanh".split()
+    x = fw.tensor([0.0, -0.0], dtype=dtype, device=usable(device))
+    results = fw.compile(lambda: {name: getattr(M, name)(x) for name in names} | {"FloorDiv": x // 3})()
+    assert [name for name, result in results.items() if repr(result.tolist()) != "[0.0, -0.0]"] == []
+
+
+def test_float32_powers_are_right_to_the_last_bit():
+    random = np.random.default_rng(0)
+    base = np.concatenate([whole_range(fw.float32), np.repeat([-3, 2, 10], 200)]).astype(np.float32)
+    scaled = random.uniform(-90, 90, len(base)) / np.log(abs(base))
+    for exponent in (scaled, scaled.round(), random.integers(-9, 9, len(base)), random.choice(base, len(base))):
+        exponent = exponent.astype(np.float32)
+        exact = np.power(base, exponent, dtype=float).astype(np.float32)
+        np.testing.assert_allclose(values(M.Pow(fw.tensor(base), fw.tensor(exponent))), exact, 2**-23, 2**-125)
+
+
+@pytest.mark.parametrize("exponent", [0, 1, 2, 7, 128, 200, 2**40 + 1, 2**63 - 1])
+def test_integer_powers_wrap(exponent):
+    bases = [-3, -2, -1, 0, 1, 2, 3, 2**40 + 1]
+    assert [x % 2**64 for x in (fw.tensor(bases) ** exponent).tolist()] == [pow(x, exponent, 2**64) for x in bases]
+
+
+def test_an_exponent_must_fit_the_type_of_its_base():
+    with pytest.raises(RuntimeError, match="256 does not fit in uint8"):
+        fw.tensor([2], dtype=fw.uint8) ** 256
 
 
 @each("dtype", INTEGERS)
@@ -86,8 +112,8 @@ def test_integers_at_their_limits(dtype):
     seconds = dict.fromkeys(["FloorDiv", "Fmod", "Remainder"], np.where(b == 0, 3, b))  # they refuse 0
     names = ["Add", "EltwiseMult", "FloorDiv", "Fmod", "Maximum", "Minimum", "Remainder", "Sub"]
     references = {name: BINARY[name][0] for name in names} | COMPARISONS | BITWISE | SHIFTS
-    # An exponent below 0 leaves a fraction, and one above 127 overflows: both give 0 unless the base is 1 or -1.
-    references["Pow"] = lambda a, b: np.where((b < 0) | (b > 127), (abs(a) == 1) * a ** (b & 1), a ** np.maximum(b, 0))
+    # An exponent below 0 leaves a fraction, which is 0 unless the base is 1 or -1.
+    references["Pow"] = lambda a, b: np.where(b < 0, (abs(a) == 1) * a ** (b & 1), a ** np.maximum(b, 0))
     references |= {name: UNARY[name][0] for name in ("Abs", "BitwiseNot", "Neg", "ReLU", "Sign", "Square")}
     arrays = {name: (a,) if name in UNARY else (a, seconds.get(name, b)) for name in references}
     operands = {name: [fw.tensor(array) for array in arrays[name]] for name in references}
