@@ -76,6 +76,9 @@ class Region:
         edges = [0, *(PAGE + edge for span in spans for edge in span), self.size]
         self.gaps = list(zip(edges[::2], edges[1::2], strict=True))
 
+    def __call__(self):
+        self.append(None)
+
     def inspect(self):
         if not all((found == CANARY).all() for found in self.canaries()):
             _damaged.append(f"a buffer of {self.nbytes} bytes on {self.ctx.device}")
