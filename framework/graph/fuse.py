@@ -68,7 +68,7 @@ def fuse(nodes: list[Node]) -> list[Group]:
                 writers[buffer], readers[buffer] = [], []
             writers[buffer].append(home)
         if isinstance(node, Host) and node.guards:
-            guards = [home, *guards]
+            guards = [home]  # host steps keep their order, so the last stands for all
     return sorted(groups, key=lambda group: group.position)
 
 

@@ -219,7 +219,7 @@ class Lowering(GraphBuilder):
 
     def invariant(self, make: Callable[[], Ref], source: Ref) -> Ref:
         """`make()`, which reads only `source`. In a loop that does not change `source`, it is done once, beforehand."""
-        if self._outer is None or source.buffer not in self._invariants:
+        if self._outer is None or not self.is_invariant(source):
             return make()
         body, self.nodes = self.nodes, self._outer
         result = make()

@@ -2,30 +2,21 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from math import gcd, prod
-from typing import NamedTuple
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+from itertools import groupby
+from math import gcd, log2, prod
 
+from framework.graph.cuts import Cut, find_cut
 from framework.graph.kernels import Task
 from framework.graph.statements import Buffer, Kernel, Loop
-from framework.kernels.algorithm import Algorithm
 
-LEAST_ROWS = 16  # of a product in each slice: with fewer, its shared operand is fetched for too little work
-MOST_HELD = 8  # caches' worth of operands for the tasks that wait until after a run, and keep those alive
-LEAST_POINTS = 1 << 15  # of a run: smaller ones are in the cache as they are
-
-
-class Cut(NamedTuple):
-    """A kernel that can be sliced along `axis`. Each pointer moves by its stride, and touches `low` to `high` about
-    that place; the range is None where a gather or scatter makes it unknown."""
-
-    axis: int
-    strides: tuple[int, ...]
-    ranges: tuple[tuple[int, int] | None, ...]
-    most: int  # slices that are worth having
-    moving_bytes: int
+LEAST_POINTS = 1 << 19  # of a run: smaller ones are in the cache as they are
+MOST_KERNELS = 48  # in a run, and between two that may join: this keeps the pass linear
+MOST_SLICES = 1024
+MOST_HELD = 8  # times the cache or the shared buffer: what kernels that wait until after a run may keep alive
+LEVELS = 5  # doublings beyond the cache's size, by which data comes from main memory
 
 
 @dataclass(eq=False)
@@ -43,171 +34,147 @@ class Sliced:
         self.writes = [buffer for kernel in self.kernels for buffer in kernel.writes if buffer not in self.scratch]
 
 
-@lru_cache(maxsize=1024)
-def _cuts(algorithm: Algorithm) -> list[Cut]:
-    indirect = {found.detail for found in algorithm.instructions if found.op == "load" and found.args}
-    indirect |= {step.target for step in algorithm.steps if step.position is not None}
-    unstored = {step.target for step in algorithm.steps if not step.stored}
-    cuts = []
-    for axis in range(algorithm.kept - (algorithm.kind == "contract")):
-        strides: dict[int | None, int] = {None: 0}
-        ranges: dict[int | None, tuple[int, int] | None] = {}
-        moving = {}
-        for position, (pointer, offset, steps) in enumerate(algorithm.maps):
-            if strides.setdefault(pointer, steps[axis]) != steps[axis]:
-                break
-            moves = [step * (extent - 1) for step, extent in zip(steps, algorithm.extents, strict=True)]
-            moves[axis] = 0
-            low, high = offset + sum(m for m in moves if m < 0), offset + sum(m for m in moves if m > 0)
-            known = ranges.get(pointer, (low, high))
-            ranges[pointer] = (
-                None if known is None or position in indirect else (min(known[0], low), max(known[1], high))
-            )
-            if pointer is not None and position not in unstored:
-                moving[pointer] = abs(steps[axis]) * algorithm.extents[axis] * algorithm.dtypes[pointer].itemsize
-        else:
-            pointers = range(len(algorithm.dtypes))
-            found = tuple([strides[p] for p in pointers]), tuple([ranges[p] for p in pointers])
-            cuts.append(Cut(axis, *found, _most_slices(algorithm, axis), sum(moving.values())))
-    return cuts
-
-
-def _most_slices(algorithm: Algorithm, axis: int) -> int:
-    if algorithm.kind == "contract":
-        for factor in algorithm.factors:
-            if not algorithm.maps[factor].strides[axis]:
-                return prod(algorithm.extents) // algorithm.span(algorithm.maps[factor]) // LEAST_ROWS
-    return algorithm.extents[axis]
-
-
-def _own_parts(kernel: Kernel, cut: Cut) -> dict[Buffer, bool]:
-    """For each buffer, whether every slice keeps to its own equal share of it."""
-    extent, parts = kernel.algorithm.extents[cut.axis], {}
-    for (buffer, start), stride, reach in zip(kernel.pointers, cut.strides, cut.ranges, strict=True):
-        start -= buffer.start
-        inside = reach is not None and start + reach[0] >= 0 and start + reach[1] < stride
-        parts[buffer] = buffer.size == 0 or (inside and stride * extent == buffer.size)
-    return parts
-
-
-@dataclass
+@dataclass(eq=False)
 class _Run:
-    threads: int
-    cache_bytes: int
-    wanted: int = 0  # slices
-    members: list[tuple[Kernel, Cut]] = field(default_factory=list)
-    divisible: int = 0
-    most: int = 1 << 30
-    in_parts: dict[Buffer, bool] = field(default_factory=dict)
-    written: set[Buffer] = field(default_factory=set)
+    """Kernels in order. In `count` slices, they wait for `gain` fewer bytes than they would one after another."""
 
-    def counts(self, divisible: int, most: int) -> list[int]:
-        """The numbers of slices that fit, and that keep all threads about equally busy."""
-        fitting = [count for count in range(2, min(divisible, most, 1024) + 1) if divisible % count == 0]
-        return [count for count in fitting if -count % self.threads <= count // 8]
+    kernels: list[Kernel]
+    place: int = 0  # grows along the list of runs
+    count: int = 0
+    gain: float = 0
 
-    def enough(self, counts: list[int], moving_bytes: int) -> int:
-        return next((count for count in counts if moving_bytes <= count * self.cache_bytes), counts[-1])
+    def __post_init__(self) -> None:
+        self.uses = Counter(buffer for kernel in self.kernels for buffer in kernel.reads)
+        self.loads = {buffer for kernel in self.kernels for buffer in kernel.loads}
+        self.writes = {buffer for kernel in self.kernels for buffer in kernel.writes}
 
-    def add(self, kernel: Kernel) -> bool:
-        if any(buffer.state for buffer in kernel.writes):
-            return False
-        for cut in _cuts(kernel.algorithm):
-            parts = _own_parts(kernel, cut)
-            divisible, most = gcd(self.divisible, kernel.algorithm.extents[cut.axis]), min(self.most, cut.most)
-            meets = [*kernel.writes, *(buffer for buffer in kernel.reads if buffer in self.written)]
-            if not all(parts[buffer] and self.in_parts.get(buffer, True) for buffer in meets):
-                continue
-            # Joining is no gain if it leaves either side with much larger slices than it would have alone.
-            alone = self.counts(kernel.algorithm.extents[cut.axis], cut.most)
-            wanted = max(self.wanted, self.enough(alone, cut.moving_bytes)) if alone else 0
-            if wanted and 2 * max(self.counts(divisible, most), default=0) >= wanted:
-                self.members.append((kernel, cut))
-                self.divisible, self.most, self.wanted = divisible, most, wanted
-                self.written.update(kernel.writes)
-                self.in_parts.update({buffer: own and self.in_parts.get(buffer, True) for buffer, own in parts.items()})
-                return True
-        return False
+    def follows(self, earlier: _Run) -> bool:
+        """Writes to a buffer that is not mutable never meet, and never touch what has been read."""
+        overwrites = any(buffer.mutable and buffer in earlier.uses for buffer in self.writes)
+        return overwrites or not self.loads.isdisjoint(earlier.writes)
 
-    def close(self, users: Counter[Buffer]) -> list[Task | Sliced]:
-        kernels = [kernel for kernel, _ in self.members]
-        if len(kernels) < 2 or sum(prod(kernel.algorithm.extents) for kernel in kernels) < LEAST_POINTS * 16:
+
+class _Slicer:
+    """Joins the users of each buffer, the largest buffers first, wherever that saves trips to memory."""
+
+    def __init__(self, tasks: list[Task], cache_bytes: int, threads: int) -> None:
+        self.cache_bytes, self.threads = cache_bytes, threads
+        self.users = Counter(buffer for task in tasks for buffer in {*task.reads, *task.writes})
+        self.cuts: dict[Kernel, Cut] = {}
+
+    def slice(self, kernels: list[Kernel]) -> list[Task | Sliced]:
+        if _points(kernels) < LEAST_POINTS:
             return [*kernels]
-        counts, largest = self.counts(self.divisible, self.most), max(cut.moving_bytes for _, cut in self.members)
-        count = self.enough(counts, largest)
-        uses = Counter(buffer for kernel in kernels for buffer in kernel.reads)
-        scratch = {buffer for buffer in self.written if uses[buffer] == users[buffer] and not buffer.visible}
+        self.cuts = {kernel: cut for kernel in kernels if (cut := find_cut(kernel))}
+        runs = [_Run([kernel], place) for place, kernel in enumerate(kernels)]
+        homes = dict(zip(kernels, runs, strict=True))
+        for size, *pair in sorted(self._neighbours(kernels), key=lambda found: -found[0]):
+            first, last = sorted(bisect_left(runs, homes[kernel].place, key=lambda run: run.place) for kernel in pair)
+            if 0 < last - first <= MOST_KERNELS and (joined := self._join(runs[first : last + 1], size)):
+                for run, place in zip(joined, [run.place for run in runs[first : last + 1]], strict=False):
+                    run.place = place
+                runs[first : last + 1] = joined
+                homes.update({kernel: run for run in joined for kernel in run.kernels})
+        return [task for run in runs for task in self._close(run)]
+
+    def _neighbours(self, kernels: list[Kernel]) -> list[tuple[int, Kernel, Kernel]]:
+        """A buffer's bytes, and two kernels that use it in slices, one soon after the other."""
+        earlier: dict[Buffer, list[Kernel]] = defaultdict(list)
+        found = []
+        for kernel, cut in self.cuts.items():
+            for buffer in kernel.reads:
+                if buffer.size and buffer in cut.divided:
+                    found += [(buffer.nbytes, other, kernel) for other in earlier[buffer][:-3:-1]]
+                    earlier[buffer].append(kernel)
+        return found
+
+    def _join(self, runs: list[_Run], size: int) -> list[_Run] | None:
+        """The runs in a new order, with the first, the last and all on a path between the two as one."""
+        later = runs[:1]
+        for run in runs[1:-1]:
+            later += [run] * any(run.follows(other) for other in later)
+        path = runs[-1:]
+        for run in reversed(later):
+            if run is runs[0] or any(other.follows(run) for other in path):
+                if run.kernels[0] not in self.cuts:
+                    return None
+                path.insert(0, run)
+        waiting = [run for run in later if run not in path]
+        held = sum(kernel.algorithm.traffic() for run in waiting for kernel in run.kernels)
+        if held > MOST_HELD * max(self.cache_bytes, size):
+            return None
+        joined = self._weigh([kernel for run in path for kernel in run.kernels])
+        if joined is None or joined.gain < sum(run.gain for run in path):
+            return None
+        return [*(run for run in runs[:-1] if run not in later), joined, *waiting]
+
+    def _weigh(self, kernels: list[Kernel]) -> _Run | None:
+        """The kernels as a run of the best number of slices, if they can be one."""
+        run, cuts = _Run(kernels), [self.cuts[kernel] for kernel in kernels]
+        whole = {
+            buffer
+            for kernel, cut in zip(kernels, cuts, strict=True)
+            for buffer in kernel.reads
+            if buffer not in cut.divided
+        }
+        divisible, most = gcd(*(cut.extent for cut in cuts)), min(MOST_SLICES, *(cut.most for cut in cuts))
+        # All threads should be about equally busy.
+        counts = [n for n in range(2, min(divisible, most) + 1) if divisible % n == 0 and -n % self.threads <= n // 8]
+        if len(kernels) > MOST_KERNELS or not counts or not whole.isdisjoint(run.writes):
+            return None
+        crowds: Counter[Buffer] = Counter()  # the most bytes that pass through the cache between two uses
+        for cut in cuts:
+            crowds |= dict.fromkeys(cut.divided, cut.moving_bytes)
+        scratch, shared = self._scratch(run), sum(cut.shared_bytes for cut in cuts)
+        reused: Counter[int] = Counter()  # bytes, by crowd
+        for buffer, crowd in crowds.items():
+            reused[crowd] += buffer.nbytes * (run.uses[buffer] - (buffer not in scratch))
+
+        def cost(count: int) -> float:
+            passed_on = sum(size * self._distance(crowd / count) for crowd, size in reused.items())
+            return passed_on + count * shared * self._distance(2 * shared)  # the slice needs room too
+
+        run.count = min(counts, key=cost)
+        run.gain = cost(self.threads) - cost(run.count)
+        return run
+
+    def _distance(self, size: float) -> float:
+        """How far away data of this size lies: from 0, in the cache, to 1, in main memory."""
+        return min(log2(size / self.cache_bytes) / LEVELS, 1) if size > self.cache_bytes else 0
+
+    def _scratch(self, run: _Run) -> set[Buffer]:
+        return {buffer for buffer in run.writes if run.uses[buffer] == self.users[buffer] and not buffer.visible}
+
+    def _close(self, run: _Run) -> list[Task | Sliced]:
+        if not run.count or _points(run.kernels) < LEAST_POINTS:
+            return [*run.kernels]
         pieces, steps = [], []
-        for kernel, cut in self.members:
-            extents = list(kernel.algorithm.extents)
-            extents[cut.axis] //= count
+        for kernel in run.kernels:
+            cut, extents = self.cuts[kernel], list(kernel.algorithm.extents)
+            extents[cut.axis] //= run.count
             pieces.append(replace(kernel, algorithm=kernel.algorithm._replace(extents=tuple(extents))))
             steps.append([stride * extents[cut.axis] for stride in cut.strides])
-        return [Sliced(count, pieces, steps, scratch)]
+        return [Sliced(run.count, pieces, steps, self._scratch(run))]
 
 
-def _conflicts(task: Task, used: set[Buffer] | dict[Buffer, bool], written: set[Buffer]) -> bool:
-    """Writes to a buffer that is not mutable never meet, and never touch what has been read."""
-    own = set(task.writes)
-    reads = task.reads
-    if isinstance(task, Kernel):  # it may load one part of a buffer, and write another
-        algorithm = task.algorithm
-        loaded = {algorithm.maps[found.detail].pointer for found in algorithm.instructions if found.op == "load"}
-        reads = [buffer for at, buffer in enumerate(reads) if at in loaded or buffer not in own or buffer.mutable]
-    return any(buffer in written for buffer in reads) or any(buffer in used for buffer in own if buffer.mutable)
+def _points(kernels: list[Kernel]) -> int:
+    return sum(prod(kernel.algorithm.extents) for kernel in kernels)
 
 
-def _worth_slicing(tasks: list[Task]) -> set[Task]:
-    """The kernels whose results some later kernel can take slice by slice. A packed weight, say, is needed whole."""
-    takes: dict[Buffer, bool] = {}  # by its next reader
-    worthy: set[Task] = set()
-    for task in reversed(tasks):
-        if not isinstance(task, Kernel):
-            takes.update(dict.fromkeys(task.reads, False))
-            continue
-        results = [buffer for buffer in task.writes if buffer.size >= LEAST_POINTS // 16]
-        choices = (_own_parts(task, cut) for cut in _cuts(task.algorithm))
-        parts = next((parts for parts in choices if all(parts[buffer] for buffer in task.writes)), {})
-        if any(takes.get(buffer) for buffer in results):
-            worthy.add(task)
-        takes.update({buffer: parts.get(buffer, False) for buffer in task.reads if buffer not in task.writes})
-    return worthy
+def _may_move(task: Task) -> bool:
+    return isinstance(task, Kernel) and not any(buffer.state for buffer in task.writes)
 
 
 def slice_tasks(tasks: list[Task], cache_bytes: int, threads: int) -> list[Task | Sliced]:
-    """A task that cannot join the open run goes before it if it does not depend on it, and else waits until after."""
-    users = Counter(buffer for task in tasks for buffer in {*task.reads, *task.writes})
+    """Nothing moves past a loop, a host step or a write of state."""
+    slicer = _Slicer(tasks, cache_bytes, threads)
     result: list[Task | Sliced] = []
-    queue = [replace(t, body=slice_tasks(t.body, cache_bytes, threads)) if isinstance(t, Loop) else t for t in tasks][
-        ::-1
-    ]
-    worthy = _worth_slicing(tasks)
-    while queue:
-        run = _Run(threads, cache_bytes)
-        waiting: list[Task] = []
-        held = 0
-        used: set[Buffer] = set()
-        written: set[Buffer] = set()
-        while queue and isinstance(task := queue[-1], Kernel) and not any(buffer.state for buffer in task.writes):
-            large = task.algorithm.traffic() > cache_bytes
-            if _conflicts(task, used, written):
-                if large:
-                    break
-            elif (task in worthy or _conflicts(task, run.in_parts, run.written)) and run.add(task):
-                queue.pop()
-                continue
-            elif not _conflicts(task, run.in_parts, run.written):
-                result.append(queue.pop())
-                continue
-            held += task.algorithm.traffic()
-            if held > MOST_HELD * cache_bytes and waiting:
-                break
-            waiting.append(queue.pop())
-            used.update(task.reads)
-            written.update(task.writes)
-        result += run.close(users)
-        if run.members:
-            queue += waiting[::-1]
-        elif queue:
-            result.append(queue.pop())
+    for movable, stretch in groupby(tasks, _may_move):
+        if movable:
+            result += slicer.slice([task for task in stretch if isinstance(task, Kernel)])
+        else:
+            result += [
+                replace(task, body=slice_tasks(task.body, cache_bytes, threads)) if isinstance(task, Loop) else task
+                for task in stretch
+            ]
     return result

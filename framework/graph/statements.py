@@ -31,6 +31,10 @@ class Buffer:
     start: int = 0  # of such a window, in its parent
 
     @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
     def visible(self) -> bool:
         """Whether something beyond the statements at hand sees it."""
         return self.home is not None or self.parent is not None
@@ -159,6 +163,13 @@ class Kernel:
         written = self.algorithm.written
         self.writes = [buffer for position, (buffer, _) in enumerate(self.pointers) if position in written]
         self.reads = [buffer for buffer, _ in self.pointers]
+
+    @property
+    def loads(self) -> list[Buffer]:
+        """The buffers whose contents it depends on. It may load one part of a buffer, and write another."""
+        maps = self.algorithm.maps
+        loaded = {maps[found.detail].pointer for found in self.algorithm.instructions if found.op == "load"}
+        return [b for at, b in enumerate(self.reads) if at in loaded or b not in self.writes or b.mutable]
 
 
 Node: TypeAlias = "Statement | Loop | Host | Kernel"

@@ -131,6 +131,15 @@ def test_slicing_keeps_what_neighbours_pass_on_out_of_the_arena(monkeypatch):
     assert after.arena_bytes + after.thread_bytes < before.arena_bytes / 2
 
 
+def test_a_kernel_that_cannot_be_sliced_does_not_part_its_neighbours():
+    def layers(x, weight):
+        hidden = M.MatMul(x, weight)
+        return M.CumSum(M.Exp(weight), 0), M.SoftMax(hidden)
+
+    plan = program_of(layers, fw.ones(8192, 64), fw.ones(64, 64)).plan
+    assert plan.arena_bytes < 8192 * 64
+
+
 def test_a_large_3x3_convolution_needs_under_half_of_its_products():
     program = program_of(M.Conv, fw.ones(16, 32, 16, 16), fw.ones(32, 32, 3, 3), None, (1, 1), ((1, 1),) * 2, (1, 1), 1)
     launches = [(phase.slices or 1, launch.algorithm) for phase in program.plan.steps for launch in phase.launches]

@@ -17,7 +17,7 @@ import numpy as np
 
 import framework as fw
 import layers.functional as F
-from framework.graph import slices
+from framework.graph import cuts, slices
 
 MOST_ELEMENTS = 400_000
 TOLERANCES = {"float16": 2e-2, "float32": 3e-4, "float64": 1e-9}  # of the largest value; the narrowest type decides
@@ -294,8 +294,8 @@ def cramped_device():
     """With a tiny cache, small programs are sliced and split as large ones otherwise are."""
     ctx = fw.device("cpu").ctx
     traits = replace(ctx.traits, cache_bytes=256, reduce_points=32, contract_depth=4)
-    limits = {"LEAST_POINTS": 1, "LEAST_ROWS": 1, "MOST_HELD": 256}
-    with mock.patch.object(ctx, "traits", traits), mock.patch.multiple(slices, **limits):
+    limits = mock.patch.multiple(slices, LEAST_POINTS=1, MOST_HELD=256)
+    with mock.patch.object(ctx, "traits", traits), limits, mock.patch.object(cuts, "LEAST_ROWS", 1):
         yield
 
 
