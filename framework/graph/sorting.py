@@ -70,6 +70,12 @@ def host_order(graph: GraphBuilder, x: Ref, axis: int, descending: bool, count: 
             first = np.partition(keys, count - 1)[..., :count] if 4 * count < keys.shape[-1] else keys
             np.bitwise_and(np.sort(first)[..., :count], 0xFFFFFFFF, out=found)
             return
+        if keys.dtype.kind == "i":  # the places ride in the low bits, if the high bits alone settle the order
+            low = (1 << (keys.shape[-1] - 1).bit_length()) - 1
+            ordered = np.sort((~keys if descending else keys) & ~low | np.arange(keys.shape[-1]))
+            if ((ordered[..., 1:] ^ ordered[..., :-1]) & ~low).all():
+                np.bitwise_and(ordered[..., :count], low, out=found)
+                return
         keys = keys[..., ::-1] if descending else keys
         places = np.argsort(keys)
         ordered = np.take_along_axis(keys, places, -1)

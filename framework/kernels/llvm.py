@@ -10,7 +10,7 @@ import numpy as np
 
 from framework.dtypes import DType, arithmetic_type, bfloat16, bool_, float16, float32, int16, int32, int64, uint8
 from framework.kernels.builder import Builder, Index, Value
-from framework.kernels.functions import bfloat16_bits, cos, from_bfloat16_bits, sin
+from framework.kernels.functions import VECTORIZED, bfloat16_bits, from_bfloat16_bits
 
 POINTER: Any = "ptr"  # stands where a DType would, for values that are addresses
 
@@ -29,7 +29,6 @@ _INSTRUCTIONS = {
     "ne": ("fcmp une", "icmp ne", "icmp ne"),
     **{op: ("", op, op) for op in ("and", "or", "xor", "shl", "udiv", "urem")},
 }
-_VECTORIZED = {"sin": sin, "cos": cos}  # they need float64 inside, so GPUs keep to their own
 _INTRINSICS = {"abs": "fabs", "fma": "fmuladd", **{op: op for op in ("sqrt", "floor", "ceil", "trunc", "rint")}}
 
 
@@ -107,8 +106,8 @@ class LLVMBuilder(Builder):
             return self.emit(f"fneg {typed(first)}", dtype, lanes, args)
         if op == "narrow":
             return self._unpack(self._pack(first, detail), detail)
-        if op == "library" and dtype is float32 and detail in _VECTORIZED:
-            return self.apply(_VECTORIZED[detail], first)
+        if op == "library" and dtype is float32 and detail in VECTORIZED:
+            return self.apply(VECTORIZED[detail], *args)
         if op == "library":
             return self._per_lane(detail + "f" * (dtype is float32), args)
         return self.convert("bitcast", first, dtype) if op == "bitcast" else self._cast(first, dtype)
