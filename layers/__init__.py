@@ -28,7 +28,8 @@ from layers.attention import MultiheadAttention
 from layers.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from layers.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from layers.dropout import Dropout, Dropout1d, Dropout2d, Dropout3d
-from layers.linear import Embedding, Identity, Linear
+from layers.embedding import Embedding
+from layers.linear import Identity, Linear
 from layers.loss import (
     BCELoss,
     BCEWithLogitsLoss,

@@ -3,47 +3,34 @@
 from typing import Annotated, Literal
 
 from framework import Tensor
-from framework import math as M
 from framework.registry import Arg
 from layers import functional as F
 from layers import init
-from layers.entries import InPlace, Layer, OfType, OnDevice, fields, layer, new_parameter
+from layers.entries import InPlace, Layer, OfType, OnDevice, fields, layer, layer_of, new_parameter
 
 ClassAxis = Annotated[int | None, Arg("Axis over which the probabilities sum to one.")]
 
 
-@layer
-@fields
+@layer_of(F.elu)
 class ELU(Layer):
     """Keep positive elements; map the rest to alpha * (exp(x) - 1)."""
 
     alpha: Annotated[float, Arg("Minus the value that very negative elements approach.")] = 1.0
     inplace: InPlace = False
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.elu(input, self.alpha, self.inplace)
 
-
-@layer
-@fields
+@layer_of(F.gelu)
 class GELU(Layer):
     """Weigh each element by the normal distribution's probability of a lower value."""
 
     approximate: Annotated[Literal["none", "tanh"], Arg("Use the exact formula, or the one built on tanh.")] = "none"
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.gelu(input, self.approximate)
 
-
-@layer
-@fields
+@layer_of(F.glu)
 class GLU(Layer):
     """Gate the first half of an axis by the sigmoid of its second half."""
 
     dim: Annotated[int, Arg("Axis to halve.")] = -1
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.glu(input, self.dim)
 
 
 @fields
@@ -53,24 +40,17 @@ class _Elementwise(Layer):
     inplace: InPlace = False
 
 
-@layer
+@layer_of(F.hardsigmoid)
 class Hardsigmoid(_Elementwise):
     """Rise in a straight line from 0 at -3 to 1 at 3."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.hardsigmoid(input, self.inplace)
 
-
-@layer
+@layer_of(F.hardswish)
 class Hardswish(_Elementwise):
     """Multiply each element by its hard sigmoid."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.hardswish(input, self.inplace)
 
-
-@layer
-@fields
+@layer_of(F.hardtanh)
 class Hardtanh(Layer):
     """Clamp the elements, with no gradient at or past the bounds."""
 
@@ -78,47 +58,30 @@ class Hardtanh(Layer):
     max_val: Annotated[float, Arg("Upper bound.")] = 1.0
     inplace: InPlace = False
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.hardtanh(input, self.min_val, self.max_val, self.inplace)
 
-
-@layer
-@fields
+@layer_of(F.leaky_relu)
 class LeakyReLU(Layer):
     """Keep positive elements and scale the rest."""
 
     negative_slope: Annotated[float, Arg("Factor for negative elements.")] = 0.01
     inplace: InPlace = False
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.leaky_relu(input, self.negative_slope, self.inplace)
 
-
-@layer
+@layer_of(F.logsigmoid)
 class LogSigmoid(Layer):
     """Take the logarithm of the sigmoid, without overflow."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.logsigmoid(input)
 
-
-@layer
-@fields
+@layer_of(F.log_softmax)
 class LogSoftmax(Layer):
     """Turn scores along an axis into log-probabilities."""
 
     dim: ClassAxis = None
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.log_softmax(input, self.dim)
 
-
-@layer
+@layer_of(F.mish)
 class Mish(_Elementwise):
     """Multiply each element by the tanh of its softplus."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.mish(input, self.inplace)
 
 
 @layer
@@ -144,72 +107,46 @@ class PReLU(Layer):
         return F.prelu(input, self.weight)
 
 
-@layer
+@layer_of(F.relu)
 class ReLU(_Elementwise):
     """Replace negative elements with zero."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return input.relu_() if self.inplace else M.ReLU(input)
 
-
-@layer
+@layer_of(F.relu6)
 class ReLU6(_Elementwise):
     """Clamp the elements between 0 and 6."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.relu6(input, self.inplace)
 
-
-@layer
+@layer_of(F.selu)
 class SELU(_Elementwise):
     """Apply the scaled ELU under which activations keep zero mean and unit variance."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.selu(input, self.inplace)
 
-
-@layer
+@layer_of(F.sigmoid)
 class Sigmoid(Layer):
     """Map each element to 1 / (1 + exp(-x))."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return M.Sigmoid(input)
 
-
-@layer
+@layer_of(F.silu)
 class SiLU(_Elementwise):
     """Multiply each element by its sigmoid."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.silu(input, self.inplace)
 
-
-@layer
-@fields
+@layer_of(F.softmax)
 class Softmax(Layer):
     """Turn scores along an axis into probabilities."""
 
     dim: ClassAxis = None
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.softmax(input, self.dim)
 
-
-@layer
-@fields
+@layer_of(F.softplus)
 class Softplus(Layer):
     """Map each element to log(1 + exp(beta * x)) / beta, a smooth ReLU."""
 
     beta: Annotated[float, Arg("Sharpness of the bend.")] = 1.0
     threshold: Annotated[float, Arg("Value of beta * x above which the result is x itself.")] = 20.0
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.softplus(input, self.beta, self.threshold)
 
-
-@layer
+@layer_of(F.tanh)
 class Tanh(Layer):
     """Take the hyperbolic tangent of each element."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return M.Tanh(input)

@@ -10,6 +10,7 @@ from layers import functional as F
 from layers import init
 from layers.entries import BatchFirst, Bias, Chance, Layer, OfType, OnDevice, layer, new_parameter
 from layers.functional.attention import additive_mask, attention_weights
+from layers.functional.shapes import check_tensors
 from layers.linear import Linear
 
 Width = Annotated[int, Arg("Number of features in each position of the input and the output.", ge=1)]
@@ -72,6 +73,7 @@ class MultiheadAttention(Layer):
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
         """Return the output and the attention weights. In both masks, True hides a key."""
+        check_tensors("MultiheadAttention", query, key, value, optional=(key_padding_mask, attn_mask))
         self._check_shapes(query, key, value)
         if is_causal and attn_mask is None:
             raise RuntimeError("is_causal only describes attn_mask; make one with generate_square_subsequent_mask")

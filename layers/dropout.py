@@ -1,8 +1,7 @@
 """Dropout layers."""
 
-from framework import Tensor
 from layers import functional as F
-from layers.entries import Chance, InPlace, Layer, fields, layer
+from layers.entries import Chance, InPlace, Layer, fields, layer_of
 
 
 @fields
@@ -16,33 +15,21 @@ class _Dropout(Layer):
         return f"p={self.p}, inplace={self.inplace}"
 
 
-@layer
+@layer_of(F.dropout)
 class Dropout(_Dropout):
     """Zero random elements while training, and scale up the rest."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.dropout(input, self.p, self.training, self.inplace)
 
-
-@layer
+@layer_of(F.dropout1d)
 class Dropout1d(_Dropout):
     """Zero random channels of (N, C, L) while training, and scale up the rest."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.dropout1d(input, self.p, self.training, self.inplace)
 
-
-@layer
+@layer_of(F.dropout2d)
 class Dropout2d(_Dropout):
     """Zero random channels of (N, C, H, W) while training, and scale up the rest."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.dropout2d(input, self.p, self.training, self.inplace)
 
-
-@layer
+@layer_of(F.dropout3d)
 class Dropout3d(_Dropout):
     """Zero random channels of (N, C, D, H, W) while training, and scale up the rest."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.dropout3d(input, self.p, self.training, self.inplace)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+from collections.abc import Callable
 from typing import Annotated, Any, TypeVar, dataclass_transform
 
 import framework as fw
@@ -9,6 +10,7 @@ from framework.devices import Device
 from framework.dtypes import DType
 from framework.module import Module, Parameter
 from framework.registry import Arg, Registry
+from layers import functional
 
 Class = TypeVar("Class", bound=type)
 Sizes = int | tuple[int, ...]
@@ -35,6 +37,26 @@ def fields(cls: Class) -> Class:
     """Give a layer without weights a constructor that takes and keeps the fields declared at its top."""
     dataclasses.dataclass(eq=False, repr=False)(cls)
     return cls
+
+
+@dataclass_transform(eq_default=False)
+def layer_of(function: Callable[..., Any], kind: str = "layer") -> Callable[[Class], Class]:
+    """Register a layer that keeps its fields and hands them, by name, to a functional form along with its inputs."""
+
+    def register(cls: Any) -> Any:
+        if inspect.get_annotations(cls):
+            fields(cls)
+        kept, taken = {"training", *getattr(cls, "__dataclass_fields__", ())}, inspect.signature(function).parameters
+        inputs = ", ".join(name for name, each in taken.items() if name not in kept and each.default is each.empty)
+        settings = "".join(f", {name}=self.{name}" for name in taken if name in kept)
+        # Written out, because fw.compile learns which attributes a step depends on from the names in its code.
+        source = f"def forward(self, {inputs}): return F.{function.__name__}({inputs}{settings})"
+        scope: dict[str, Any] = {"__name__": cls.__module__, "F": functional}
+        exec(compile(source, f"{__file__} ({cls.__name__})", "exec"), scope)
+        cls.forward = scope["forward"]
+        return Registry.get(kind).register(cls.__name__)(cls)
+
+    return register
 
 
 def new_parameter(shape: tuple[int, ...], device: Any, dtype: DType | None, wanted: bool = True) -> Any:

@@ -9,7 +9,8 @@ from framework.dtypes import DType
 from framework.registry import Arg
 from layers import functional as F
 from layers import init
-from layers.entries import Bias, Eps, Layer, OfType, OnDevice, Sizes, fields, layer, new_parameter
+from layers.entries import Bias, Eps, Layer, OfType, OnDevice, Sizes, layer, layer_of, new_parameter
+from layers.functional.shapes import check_tensors
 
 Channels = Annotated[int, Arg("Number of channels.", ge=1)]
 Affine = Annotated[bool, Arg("Whether to learn a scale and a shift for the result.")]
@@ -75,15 +76,16 @@ class _ChannelNorm(_Norm):
         self.reset_running_stats()
         super().reset_parameters()
 
-    def _wrong_rank(self, input: Tensor) -> ValueError:
-        shapes = " or ".join(self.shapes.values())
-        return ValueError(f"{type(self).__name__} expects shape {shapes}, got {tuple(input.shape)}")
+    def _check_rank(self, input: Tensor) -> None:
+        check_tensors(type(self).__name__, input)
+        if input.ndim not in self.shapes:
+            shapes = " or ".join(self.shapes.values())
+            raise ValueError(f"{type(self).__name__} expects shape {shapes}, got {tuple(input.shape)}")
 
 
 class _BatchNorm(_ChannelNorm):
     def forward(self, input: Tensor) -> Tensor:
-        if input.ndim not in self.shapes:
-            raise self._wrong_rank(input)
+        self._check_rank(input)
         mean, variance, momentum = self.running_mean, self.running_var, self.momentum
         if not self.training:
             return F.batch_norm(input, mean, variance, self.weight, self.bias, mean is None, 0.0, self.eps)
@@ -113,8 +115,7 @@ class _InstanceNorm(_ChannelNorm):
         super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        if input.ndim not in self.shapes:
-            raise self._wrong_rank(input)
+        self._check_rank(input)
         batched = input.ndim == max(self.shapes)
         state = self.running_mean, self.running_var, self.weight, self.bias
         measure = self.training or not self.track_running_stats
@@ -232,13 +233,9 @@ class RMSNorm(_Norm):
         return F.rms_norm(input, self.normalized_shape, self.weight, self.eps)
 
 
-@layer
-@fields
+@layer_of(F.cosine_similarity)
 class CosineSimilarity(Layer):
     """Take the cosine of the angle between the vectors of two inputs."""
 
     dim: Annotated[int, Arg("Axis of the vectors.")] = 1
     eps: Eps = 1e-8
-
-    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
-        return F.cosine_similarity(x1, x2, self.dim, self.eps)

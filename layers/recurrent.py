@@ -56,6 +56,7 @@ class _Recurrence(Layer):
         if hx is None:
             return [like.new_zeros(shape) for shape in shapes]
         states = list(hx) if isinstance(hx, tuple | list) else [hx]
+        check_tensors(type(self).__name__, *states)
         if (found := [tuple(state.shape) for state in states]) != shapes:
             wanted, got = (" and ".join(map(str, each)) for each in (shapes, found))
             hint = "; pass the pair (h, c)" if len(found) < len(shapes) == 2 else ""

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from framework import Tensor
 from framework.registry import Arg
 from layers import functional as F
-from layers.entries import Layer, Sizes, fields, layer
+from layers.entries import Layer, Sizes, fields, layer, layer_of
 from layers.functional.shapes import check_tensors, per_axis
 
 Mode = Literal["nearest", "nearest-exact", "linear", "bilinear", "bicubic", "trilinear", "area"]
@@ -33,11 +33,11 @@ class Unflatten(Layer):
     unflattened_size: Annotated[tuple[int, ...], Arg("Sizes of the new axes; one may be -1.", ge=-1)]
 
     def forward(self, input: Tensor) -> Tensor:
+        check_tensors("Unflatten", input)
         return input.unflatten(self.dim, self.unflattened_size)
 
 
-@layer
-@fields
+@layer_of(F.interpolate)
 class Upsample(Layer):
     """Resize the spatial axes of (N, C, ...)."""
 
@@ -47,31 +47,19 @@ class Upsample(Layer):
     align_corners: Annotated[bool | None, Arg("Whether the corner elements' centres, not edges, line up.")] = None
     recompute_scale_factor: Annotated[bool | None, Arg("Whether to sample by the ratio of the rounded sizes.")] = None
 
-    def forward(self, input: Tensor) -> Tensor:
-        options = self.mode, self.align_corners, self.recompute_scale_factor
-        return F.interpolate(input, self.size, self.scale_factor, *options)
 
-
-@layer
-@fields
+@layer_of(F.pixel_shuffle)
 class PixelShuffle(Layer):
     """Spread channels over space: (..., C * r * r, H, W) becomes (..., C, H * r, W * r)."""
 
     upscale_factor: Annotated[int, Arg("Factor r by which the height and width grow.", ge=1)]
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.pixel_shuffle(input, self.upscale_factor)
 
-
-@layer
-@fields
+@layer_of(F.pixel_unshuffle)
 class PixelUnshuffle(Layer):
     """Gather space into channels: (..., C, H * r, W * r) becomes (..., C * r * r, H, W)."""
 
     downscale_factor: Annotated[int, Arg("Factor r by which the height and width shrink.", ge=1)]
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.pixel_unshuffle(input, self.downscale_factor)
 
 
 @fields

@@ -47,6 +47,7 @@ from layers.functional.normalization import (
     normalize,
     rms_norm,
 )
+from layers.functional.padding import pad
 from layers.functional.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -61,4 +62,4 @@ from layers.functional.pooling import (
     max_pool2d,
     max_pool3d,
 )
-from layers.functional.resampling import interpolate, pad, pixel_shuffle, pixel_unshuffle
+from layers.functional.resampling import interpolate, pixel_shuffle, pixel_unshuffle

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from framework import Tensor
 from framework import math as M
 from framework.dtypes import DType
-from layers.functional.shapes import along
+from layers.functional.shapes import along, check_tensors
 
 
 def _apply(function: Callable[..., Tensor], input: Tensor, inplace: bool, *rest: float) -> Tensor:
+    check_tensors("an activation", input)
     # The clone leaves backward something to read once the result has overwritten the input.
     return input.copy_(function(input.clone(), *rest)) if inplace else function(input, *rest)
 
@@ -29,6 +30,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """Gate the first half of an axis by the sigmoid of its second half."""
+    check_tensors("glu", input)
     if input.size(dim) % 2:
         raise RuntimeError(f"glu halves axis {dim}, so its size must be even; got shape {tuple(input.shape)}")
     values, gates = input.chunk(2, dim)
@@ -59,6 +61,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
 
 def _class_axis(input: Tensor, dim: int | None) -> int:
     """The axis of a softmax. Without one, PyTorch guesses from the rank, and old scripts rely on it."""
+    check_tensors("softmax", input)
     if dim is not None:
         return dim
     return 0 if input.ndim in (0, 1, 3) else 1
@@ -66,11 +69,12 @@ def _class_axis(input: Tensor, dim: int | None) -> int:
 
 def log_softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
     """Turn scores along an axis into log-probabilities."""
-    return input.log_softmax(_class_axis(input, dim), dtype=dtype)
+    return Tensor.log_softmax(input, _class_axis(input, dim), dtype=dtype)
 
 
 def logsigmoid(input: Tensor) -> Tensor:
     """Take the logarithm of the sigmoid, without overflow."""
+    check_tensors("logsigmoid", input)
     return -M.SoftPlus(-input)
 
 
@@ -81,6 +85,7 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """Keep positive elements and scale the rest by a learned slope, one in all or one for each channel."""
+    check_tensors("prelu", input, weight)
     channels = input.shape[1] if input.ndim > 1 else 1
     if weight.numel() not in (1, channels):
         raise RuntimeError(f"prelu has {weight.numel()} slopes, but shape {tuple(input.shape)} has {channels} channels")
@@ -90,11 +95,12 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """Replace negative elements with zero."""
-    return input.relu_() if inplace else M.ReLU(input)
+    return relu_(input) if inplace else M.ReLU(input)
 
 
 def relu_(input: Tensor) -> Tensor:
     """Replace negative elements with zero, in place."""
+    check_tensors("relu", input)
     return input.relu_()
 
 
@@ -120,11 +126,12 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
 
 def softmax(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
     """Turn scores along an axis into probabilities."""
-    return input.softmax(_class_axis(input, dim), dtype=dtype)
+    return Tensor.softmax(input, _class_axis(input, dim), dtype=dtype)
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """Map each element to log(1 + exp(beta * x)) / beta, or to itself where beta * x passes the threshold."""
+    check_tensors("softplus", input)
     scaled = input * beta
     return M.Where(scaled > threshold, input, M.SoftPlus(scaled) / beta)
 

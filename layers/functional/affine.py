@@ -23,7 +23,7 @@ def embedding(
     """Look up the row of `weight` for each index."""
     if sparse:
         raise NotImplementedError("embedding has no sparse gradients; pass sparse=False")
-    check_tensors("embedding", input)
+    check_tensors("embedding", input, weight)
     if input.dtype.kind != "i":
         raise RuntimeError(f"embedding expects integer indices, got {input.dtype}; convert them with .long()")
     if weight.ndim != 2:

@@ -6,6 +6,7 @@ import framework as fw
 from framework import Tensor
 from framework import math as M
 from layers.functional.dropping import dropout
+from layers.functional.shapes import check_tensors
 
 
 def additive_mask(mask: Tensor, like: Tensor, true_attends: bool) -> Tensor:
@@ -42,6 +43,7 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """Mix the values (..., S, V) by how well the keys (..., S, E) match each query (..., L, E). True attends."""
+    check_tensors("attention", query, key, value, optional=(attn_mask,))
     if min(query.ndim, key.ndim, value.ndim) < 2 + enable_gqa:
         shapes = ", ".join(str(tuple(part.shape)) for part in (query, key, value))
         raise RuntimeError(f"attention expects shapes (..., heads, length, features), got {shapes}")

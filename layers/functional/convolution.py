@@ -1,10 +1,10 @@
 """Convolutions and transposed convolutions over one to three spatial axes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from framework import Tensor
 from framework import math as M
-from layers.functional.shapes import Sizes, is_batched, per_axis
+from layers.functional.shapes import Sizes, check_tensors, for_each_rank, is_batched, per_axis
 
 
 def padding_pairs(
@@ -32,66 +32,59 @@ def transposed_size(
     return [(length - 1) * step - 2 * pad + spacing * (taps - 1) + 1 for length, taps, step, pad, spacing in axes]
 
 
-def _check_weight(weight: Tensor, rank: int, name: str) -> None:
+def _is_batched(input: Tensor, weight: Tensor, rank: int, name: str) -> bool:
+    check_tensors(name, weight)
     if weight.ndim != rank + 2:
         raise RuntimeError(f"{name} expects a weight with {rank + 2} axes, got shape {tuple(weight.shape)}")
+    return is_batched(input, rank, name)
 
 
-def _convolution(rank: int) -> Callable[..., Tensor]:
-    name = f"conv{rank}d"
-
-    def conv(
-        input: Tensor,
-        weight: Tensor,
-        bias: Tensor | None = None,
-        stride: Sizes = 1,
-        padding: Sizes | str = 0,
-        dilation: Sizes = 1,
-        groups: int = 1,
-    ) -> Tensor:
-        """Slide the filters in `weight`, of shape (out_channels, in_channels / groups, *kernel), over the input."""
-        if not is_batched(input, rank, name):
-            return conv(input.unsqueeze(0), weight, bias, stride, padding, dilation, groups).squeeze(0)
-        _check_weight(weight, rank, name)
-        stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
-        pairs = padding_pairs(padding, tuple(weight.shape)[2:], stride, dilation)
-        return M.Conv(input, weight, bias, stride, pairs, dilation, per_axis(groups, 1, "groups")[0])
-
-    conv.__name__ = conv.__qualname__ = name
-    return conv
+def _conv(
+    rank: int,
+    name: str,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Slide the filters in `weight`, of shape (out_channels, in_channels / groups, *kernel), over the input."""
+    if not _is_batched(input, weight, rank, name):
+        return _conv(rank, name, input.unsqueeze(0), weight, bias, stride, padding, dilation, groups).squeeze(0)
+    stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
+    pairs = padding_pairs(padding, tuple(weight.shape)[2:], stride, dilation)
+    return M.Conv(input, weight, bias, stride, pairs, dilation, per_axis(groups, 1, "groups")[0])
 
 
-def _transposed_convolution(rank: int) -> Callable[..., Tensor]:
-    name = f"conv_transpose{rank}d"
-
-    def conv(
-        input: Tensor,
-        weight: Tensor,
-        bias: Tensor | None = None,
-        stride: Sizes = 1,
-        padding: Sizes = 0,
-        output_padding: Sizes = 0,
-        groups: int = 1,
-        dilation: Sizes = 1,
-    ) -> Tensor:
-        """Spread each element through the filters in `weight`, (in_channels, out_channels / groups, *kernel)."""
-        if not is_batched(input, rank, name):
-            return conv(input.unsqueeze(0), weight, bias, stride, padding, output_padding, groups, dilation).squeeze(0)
-        _check_weight(weight, rank, name)
-        stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
-        padding, extra = per_axis(padding, rank, "padding", 0), per_axis(output_padding, rank, "output_padding", 0)
-        if any(more >= max(step, spacing) for more, step, spacing in zip(extra, stride, dilation, strict=True)):
-            raise RuntimeError(f"{name}: output_padding {extra} must be less than stride {stride} or the dilation")
-        least = transposed_size(input.shape[2:], weight.shape[2:], stride, padding, dilation)
-        size = tuple(length + more for length, more in zip(least, extra, strict=True))
-        if min(size) < 1:
-            raise RuntimeError(f"{name}: padding {padding} leaves nothing of an input of shape {tuple(input.shape)}")
-        pairs = tuple(zip(padding, padding, strict=True))
-        return M.ConvTranspose(input, weight, bias, stride, pairs, dilation, per_axis(groups, 1, "groups")[0], size)
-
-    conv.__name__ = conv.__qualname__ = name
-    return conv
+def _conv_transpose(
+    rank: int,
+    name: str,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """Spread each element through the filters in `weight`, (in_channels, out_channels / groups, *kernel)."""
+    if not _is_batched(input, weight, rank, name):
+        geometry = stride, padding, output_padding, groups, dilation
+        return _conv_transpose(rank, name, input.unsqueeze(0), weight, bias, *geometry).squeeze(0)
+    stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
+    padding, extra = per_axis(padding, rank, "padding", 0), per_axis(output_padding, rank, "output_padding", 0)
+    if any(more >= max(step, spacing) for more, step, spacing in zip(extra, stride, dilation, strict=True)):
+        raise RuntimeError(f"{name}: output_padding {extra} must be less than stride {stride} or the dilation")
+    least = transposed_size(input.shape[2:], weight.shape[2:], stride, padding, dilation)
+    size = tuple(length + more for length, more in zip(least, extra, strict=True))
+    if min(size) < 1:
+        raise RuntimeError(f"{name}: padding {padding} leaves nothing of an input of shape {tuple(input.shape)}")
+    pairs = tuple(zip(padding, padding, strict=True))
+    return M.ConvTranspose(input, weight, bias, stride, pairs, dilation, per_axis(groups, 1, "groups")[0], size)
 
 
-conv1d, conv2d, conv3d = map(_convolution, (1, 2, 3))
-conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed_convolution, (1, 2, 3))
+conv1d, conv2d, conv3d = for_each_rank(_conv)
+conv_transpose1d, conv_transpose2d, conv_transpose3d = for_each_rank(_conv_transpose)

@@ -103,6 +103,18 @@ def smooth_l1_loss(
     return _reduce(_huber(difference, beta) / beta if beta else M.Abs(difference), size_average, reduce, reduction)
 
 
+def _scaled(values: Tensor, weight: Tensor | None) -> Tensor:
+    """Apply a weight that may broadcast to the values, but not make more of them."""
+    if weight is None:
+        return values
+    check_tensors("a weighted loss", weight)
+    if (scaled := values * weight).shape != values.shape:
+        raise RuntimeError(
+            f"a weight of shape {tuple(weight.shape)} does not fit losses of shape {tuple(values.shape)}"
+        )
+    return scaled
+
+
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -120,7 +132,7 @@ def binary_cross_entropy(
         message = f"binary_cross_entropy expects every {role} between 0 and 1; {advice}"
         M.check_range(((values >= 0) & (values <= 1)).long(), 1, 2, RuntimeError, message)
     losses = M.BinaryCrossEntropy(input, target)
-    return _reduce(losses if weight is None else losses * weight, size_average, reduce, reduction)
+    return _reduce(_scaled(losses, weight), size_average, reduce, reduction)
 
 
 def binary_cross_entropy_with_logits(
@@ -134,9 +146,8 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     """Measure the cross-entropy of the sigmoid of logits, without overflow."""
     _check_same_shape("binary_cross_entropy_with_logits", input, target)
-    positive = target if pos_weight is None else target * pos_weight
-    losses = (1 - target) * M.SoftPlus(input) - positive * logsigmoid(input)
-    return _reduce(losses if weight is None else losses * weight, size_average, reduce, reduction)
+    losses = (1 - target) * M.SoftPlus(input) - _scaled(target, pos_weight) * logsigmoid(input)
+    return _reduce(_scaled(losses, weight), size_average, reduce, reduction)
 
 
 def kl_div(
@@ -148,6 +159,7 @@ def kl_div(
     log_target: bool = False,
 ) -> Tensor:
     """Measure how far log-probabilities are from a target distribution. 'batchmean' gives the true divergence."""
+    check_tensors("kl_div", input, target)
     if log_target:
         losses = M.Exp(target) * (target - input)
     else:
@@ -159,6 +171,7 @@ def kl_div(
 
 def _check_class_weight(name: str, input: Tensor, weight: Tensor | None) -> int:
     """Check the scores and the weights of the classes, and give the axis of the classes."""
+    check_tensors(name, optional=(weight,))
     if input.ndim == 0:
         raise RuntimeError(f"{name} expects scores of shape (C), (N, C) or (N, C, ...), got a single number")
     axis = min(1, input.ndim - 1)

@@ -1,21 +1,29 @@
 """Normalization over batches, layers, groups and instances, and to unit length."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import framework as fw
 from framework import Tensor
 from framework import math as M
+from layers.functional.shapes import check_tensors
 
 
-def _per_channel(name: str, input: Tensor, *vectors: Tensor | None) -> list[Any]:
-    """Check vectors that hold a value for each channel, and shape them to broadcast over (N, C, ...)."""
+def _check_channels(name: str, input: Tensor, *vectors: Tensor | None) -> tuple[int, ...]:
+    """Check vectors that hold a value for each channel, and give the input's shape."""
+    check_tensors(name, input, optional=vectors)
     shape = tuple(input.shape)
     if len(shape) < 2:
         raise ValueError(f"{name} expects shape (N, C, ...), got {shape}")
     for vector in vectors:
         if vector is not None and vector.shape != shape[1:2]:
             raise RuntimeError(f"{name} expects {vector.numel()} channels on axis 1, got shape {shape}")
+    return shape
+
+
+def _columns(shape: tuple[int, ...], *vectors: Tensor | None) -> list[Any]:
+    """Shape vectors to broadcast over (N, C, ...)."""
     if len(shape) == 2:
         return list(vectors)
     column = (shape[1],) + (1,) * (len(shape) - 2)
@@ -36,17 +44,13 @@ def _normalize_channels(
     """Normalize by the statistics over `axes` and track them, or without axes by the tracked ones."""
     if (running_mean is None) != (running_var is None) or (axes is None and running_mean is None):
         raise RuntimeError(f"{name} needs both running_mean and running_var, or neither while training")
+    shape = _check_channels(name, input, running_mean, running_var, weight, bias)
     if axes is None:
-        return M.NormalizeBy(input, *_per_channel(name, input, running_mean, running_var, weight, bias), eps)
-    weight, bias = _per_channel(name, input, weight, bias)
-    shape, count = tuple(input.shape), 1
-    for axis in axes:
-        count *= shape[axis]
+        return M.NormalizeBy(input, *_columns(shape, running_mean, running_var, weight, bias), eps)
+    count = math.prod([shape[axis] for axis in axes])
     if count == 1:
         raise ValueError(f"{name} needs more than 1 value per channel to train, got shape {shape}; use eval()")
-    if running_mean is not None and running_mean.shape != shape[1:2]:
-        _per_channel(name, input, running_mean)
-    out, mean, variance = M.Normalize(input, weight, bias, eps, axes)
+    out, mean, variance = M.Normalize(input, *_columns(shape, weight, bias), eps, axes)
     if running_mean is not None and 0 not in shape:
         M.TrackStatistics(running_mean, running_var, mean, variance, momentum, count / (count - 1))
     return out
@@ -63,6 +67,7 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalize each channel: by the batch while training, which moves the running statistics, else by those."""
+    check_tensors("batch_norm", input)
     axes = (0, *range(2, input.ndim)) if training else None
     return _normalize_channels("batch_norm", input, running_mean, running_var, weight, bias, axes, momentum, eps)
 
@@ -78,6 +83,7 @@ def instance_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalize each channel of each sample over its spatial axes."""
+    check_tensors("instance_norm", input)
     axes = tuple(range(2, input.ndim)) if use_input_stats else None
     return _normalize_channels("instance_norm", input, running_mean, running_var, weight, bias, axes, momentum, eps)
 
@@ -86,17 +92,17 @@ def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """Normalize each group of channels of each sample."""
-    vectors = _per_channel("group_norm", input, weight, bias)
-    samples, channels, *size = input.shape
+    samples, channels, *size = _check_channels("group_norm", input, weight, bias)
     if num_groups < 1 or channels % num_groups:
         raise RuntimeError(f"group_norm cannot split the channels of {tuple(input.shape)} into {num_groups} groups")
     groups = (num_groups, channels // num_groups)
-    weight, bias = (None if vector is None else vector.unflatten(0, groups) for vector in vectors)
+    weight, bias = (None if each is None else each.reshape(*groups, *[1] * len(size)) for each in (weight, bias))
     grouped = input.reshape(samples, *groups, *size)
     return M.Normalize(grouped, weight, bias, eps, tuple(range(2, grouped.ndim)))[0].reshape(input.shape)
 
 
 def _trailing_axes(name: str, input: Tensor, size: Sequence[int], *scales: Tensor | None) -> tuple[int, ...]:
+    check_tensors(name, input, optional=scales)
     shape, size = tuple(input.shape), tuple(size)
     if not size or shape[-len(size) :] != size:
         raise RuntimeError(f"{name} expects a shape that ends in {size}, got {shape}")
@@ -129,10 +135,12 @@ def rms_norm(
 
 def normalize(input: Tensor, p: float = 2.0, dim: int | Sequence[int] = 1, eps: float = 1e-12) -> Tensor:
     """Scale the vectors along an axis to unit `p`-norm."""
+    check_tensors("normalize", input)
     return input / M.ClampMin(fw.linalg.vector_norm(input, p, dim, keepdim=True), eps)
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """Take the cosine of the angle between the vectors along an axis."""
-    shape = (x1.detach() + x2.detach()).shape if x1.shape != x2.shape else x1.shape
-    return (normalize(x1.expand(shape), 2, dim, eps) * normalize(x2.expand(shape), 2, dim, eps)).sum(dim)
+    check_tensors("cosine_similarity", x1, x2)
+    x1, x2 = fw.broadcast_tensors(x1, x2)
+    return (normalize(x1, 2, dim, eps) * normalize(x2, 2, dim, eps)).sum(dim)

@@ -1,12 +1,12 @@
 """Maximum and average pooling over one to three spatial axes, with fixed and with adaptive windows."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from framework import Tensor
 from framework import math as M
-from layers.functional.shapes import Sizes, along, is_batched, per_axis
+from layers.functional.shapes import Sizes, along, for_each_rank, is_batched, per_axis
 
 
 class _Windows(NamedTuple):
@@ -46,60 +46,52 @@ def _flat_positions(tap: Tensor, size: Sequence[int], windows: _Windows) -> Tens
     return flat
 
 
-def _max_pooling(rank: int) -> Callable[..., Any]:
-    name = f"max_pool{rank}d"
-
-    def pool(
-        input: Tensor,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Sizes = 0,
-        dilation: Sizes = 1,
-        ceil_mode: bool = False,
-        return_indices: bool = False,
-    ) -> Any:
-        """Take the largest element of each window, and with `return_indices` also its place in its channel."""
-        batched = is_batched(input, rank, name)
-        size = tuple(input.shape)[-rank:]
-        windows = _windows(size, kernel_size, stride, padding, dilation, ceil_mode)
-        out, tap = M.MaxPool(input if batched else input.unsqueeze(0), *windows)
-        if not return_indices:
-            return out if batched else out.squeeze(0)
-        indices = _flat_positions(tap, size, windows)
-        return (out, indices) if batched else (out.squeeze(0), indices.squeeze(0))
-
-    pool.__name__ = pool.__qualname__ = name
-    return pool
+def _max_pool(
+    rank: int,
+    name: str,
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """Take the largest element of each window, and with `return_indices` also its place in its channel."""
+    batched = is_batched(input, rank, name)
+    size = tuple(input.shape)[-rank:]
+    windows = _windows(size, kernel_size, stride, padding, dilation, ceil_mode)
+    out, tap = M.MaxPool(input if batched else input.unsqueeze(0), *windows)
+    if not return_indices:
+        return out if batched else out.squeeze(0)
+    indices = _flat_positions(tap, size, windows)
+    return (out, indices) if batched else (out.squeeze(0), indices.squeeze(0))
 
 
-def _average_pooling(rank: int) -> Callable[..., Tensor]:
-    name = f"avg_pool{rank}d"
-
-    def pool(
-        input: Tensor,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Sizes = 0,
-        ceil_mode: bool = False,
-        count_include_pad: bool = True,
-        divisor_override: int | None = None,
-    ) -> Tensor:
-        """Take the mean of each window."""
-        batched = is_batched(input, rank, name)
-        size = tuple(input.shape)[-rank:]
-        kernel, stride, pairs, _ = _windows(size, kernel_size, stride, padding, 1, ceil_mode)
-        if divisor_override == 0:
-            raise RuntimeError(f"{name}: divisor_override cannot be 0")
-        total = M.SumPool(input if batched else input.unsqueeze(0), kernel, stride, pairs)
-        uncounted = tuple((0, after - before) for before, after in pairs) if count_include_pad else pairs
-        divisor: Any = divisor_override or math.prod(kernel)
-        if divisor_override is None and any(after for _, after in uncounted):
-            counted = [n + sum(pair) - sum(rest) for n, pair, rest in zip(size, pairs, uncounted, strict=True)]
-            divisor = M.SumPool(input.new_ones((1, 1, *counted)), kernel, stride, uncounted)
-        return total / divisor if batched else (total / divisor).squeeze(0)
-
-    pool.__name__ = pool.__qualname__ = name
-    return pool
+def _avg_pool(
+    rank: int,
+    name: str,
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """Take the mean of each window."""
+    batched = is_batched(input, rank, name)
+    size = tuple(input.shape)[-rank:]
+    kernel, stride, pairs, _ = _windows(size, kernel_size, stride, padding, 1, ceil_mode)
+    if divisor_override == 0:
+        raise RuntimeError(f"{name}: divisor_override cannot be 0")
+    total = M.SumPool(input if batched else input.unsqueeze(0), kernel, stride, pairs)
+    uncounted = tuple((0, after - before) for before, after in pairs) if count_include_pad else pairs
+    divisor: Any = divisor_override or math.prod(kernel)
+    if divisor_override is None and any(after for _, after in uncounted):
+        counted = [n + sum(pair) - sum(rest) for n, pair, rest in zip(size, pairs, uncounted, strict=True)]
+        divisor = M.SumPool(input.new_ones((1, 1, *counted)), kernel, stride, uncounted)
+    return total / divisor if batched else (total / divisor).squeeze(0)
 
 
 def _adaptive_size(input: Tensor, output_size: Any, rank: int, name: str) -> tuple[int, ...]:
@@ -121,46 +113,34 @@ def _adaptive_windows(input: Tensor, axis: int, count: int) -> tuple[Tensor, Ten
     return M.Minimum(index, end - 1), index < end
 
 
-def _adaptive_average_pooling(rank: int) -> Callable[..., Tensor]:
-    name, fixed = f"adaptive_avg_pool{rank}d", _average_pooling(rank)
-
-    def pool(input: Tensor, output_size: Any) -> Tensor:
-        """Take the means of windows that are sized to give `output_size`; None keeps an axis as it is."""
-        counts, size = _adaptive_size(input, output_size, rank, name), input.shape[-rank:]
-        axes = tuple(range(input.ndim - rank, input.ndim))
-        if max(counts) == 1:
-            return input.mean(axes, keepdim=True)
-        if not any(length % count for length, count in zip(size, counts, strict=True)):
-            return fixed(input, [length // count for length, count in zip(size, counts, strict=True)])
-        for axis, count in zip(axes, counts, strict=True):
-            index, inside = _adaptive_windows(input, axis, count)
-            inside = inside.reshape(*inside.shape, *[1] * (input.ndim - axis - 1))
-            input = M.Where(inside, M.Take(input, index, axis), 0).sum(axis + 1) / inside.sum(1)
-        return input
-
-    pool.__name__ = pool.__qualname__ = name
-    return pool
+def _adaptive_avg_pool(rank: int, name: str, input: Tensor, output_size: Any) -> Tensor:
+    """Take the means of windows that are sized to give `output_size`; None keeps an axis as it is."""
+    counts, size = _adaptive_size(input, output_size, rank, name), input.shape[-rank:]
+    axes = tuple(range(input.ndim - rank, input.ndim))
+    if max(counts) == 1:
+        return input.mean(axes, keepdim=True)
+    if not any(length % count for length, count in zip(size, counts, strict=True)):
+        return _avg_pool(rank, name, input, [length // count for length, count in zip(size, counts, strict=True)])
+    for axis, count in zip(axes, counts, strict=True):
+        index, inside = _adaptive_windows(input, axis, count)
+        inside = inside.reshape(*inside.shape, *[1] * (input.ndim - axis - 1))
+        input = M.Where(inside, M.Take(input, index, axis), 0).sum(axis + 1) / inside.sum(1)
+    return input
 
 
-def _adaptive_max_pooling(rank: int) -> Callable[..., Any]:
-    name = f"adaptive_max_pool{rank}d"
-
-    def pool(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
-        """Take the largest elements of windows that are sized to give `output_size`."""
-        counts, size = _adaptive_size(input, output_size, rank, name), input.shape[-rank:]
-        places = M.Iota(math.prod(size), input.device).reshape(size).expand(input.shape)
-        for axis in reversed(range(input.ndim - rank, input.ndim)):  # Last axis first, so that the first tie wins.
-            index, _ = _adaptive_windows(input, axis, counts[axis - input.ndim])
-            input, best = M.Take(input, index, axis).max(axis + 1)
-            if return_indices:
-                places = M.Take(places, index, axis).gather(axis + 1, best.unsqueeze(axis + 1)).squeeze(axis + 1)
-        return (input, places) if return_indices else input
-
-    pool.__name__ = pool.__qualname__ = name
-    return pool
+def _adaptive_max_pool(rank: int, name: str, input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
+    """Take the largest elements of windows that are sized to give `output_size`."""
+    counts, size = _adaptive_size(input, output_size, rank, name), input.shape[-rank:]
+    places = M.Iota(math.prod(size), input.device).reshape(size).expand(input.shape)
+    for axis in reversed(range(input.ndim - rank, input.ndim)):  # Last axis first, so that the first tie wins.
+        index, _ = _adaptive_windows(input, axis, counts[axis - input.ndim])
+        input, best = M.Take(input, index, axis).max(axis + 1)
+        if return_indices:
+            places = M.Take(places, index, axis).gather(axis + 1, best.unsqueeze(axis + 1)).squeeze(axis + 1)
+    return (input, places) if return_indices else input
 
 
-max_pool1d, max_pool2d, max_pool3d = map(_max_pooling, (1, 2, 3))
-avg_pool1d, avg_pool2d, avg_pool3d = map(_average_pooling, (1, 2, 3))
-adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_average_pooling, (1, 2, 3))
-adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(_adaptive_max_pooling, (1, 2, 3))
+max_pool1d, max_pool2d, max_pool3d = for_each_rank(_max_pool)
+avg_pool1d, avg_pool2d, avg_pool3d = for_each_rank(_avg_pool)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = for_each_rank(_adaptive_avg_pool)
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = for_each_rank(_adaptive_max_pool)

@@ -1,4 +1,4 @@
-"""Functions that change an image's extent: padding, interpolation and pixel shuffles."""
+"""Functions that change an image's resolution: interpolation and pixel shuffles."""
 
 import math
 from collections.abc import Sequence
@@ -8,14 +8,7 @@ import framework as fw
 from framework import Tensor
 from framework import math as M
 from layers.functional import pooling
-from layers.functional.shapes import Sizes, along, per_axis
-
-# For each padding mode: how much wider than the axis a margin may be, and where position i of an axis of n reads.
-_BORDERS: dict[str, tuple[float, Any]] = {
-    "reflect": (-1, lambda i, n: n - 1 - (n - 1 - i.abs()).abs()),
-    "replicate": (math.inf, lambda i, n: i.clamp(0, n - 1)),
-    "circular": (0, lambda i, n: i % n),
-}
+from layers.functional.shapes import Sizes, along, check_tensors, per_axis
 
 # The numbers of spatial axes that each interpolation mode takes.
 _MODE_RANKS = {
@@ -29,31 +22,6 @@ _MODE_RANKS = {
 }
 
 
-def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
-    """Add margins. `pad` holds the widths before and after the last axis, then the axis before it, and so on."""
-    if len(pad) % 2 or len(pad) > 2 * input.ndim:
-        raise RuntimeError(f"pad expects two widths an axis for at most {input.ndim} axes, got {tuple(pad)}")
-    widths = [(0, 0)] * (input.ndim - len(pad) // 2) + list(zip(pad[::2], pad[1::2], strict=True))[::-1]
-    if mode == "constant":
-        return M.Pad(input, value or 0, tuple(widths))
-    if mode not in _BORDERS:
-        raise ValueError(f"pad: mode must be 'constant', 'reflect', 'replicate' or 'circular', got {mode!r}")
-    if value:
-        raise RuntimeError(f"pad: mode {mode!r} takes no value, got {value}")
-    allowance, source = _BORDERS[mode]
-    out = input
-    for axis, (before, after) in enumerate(widths):
-        if before or after:
-            length = input.shape[axis]
-            if length == 0 or max(before, after) > length + allowance:
-                raise RuntimeError(f"pad: axis {axis} of {tuple(input.shape)} is too short to {mode} {tuple(pad)}")
-            if mode == "circular":  # Wrapping goes round what is left after cropping.
-                out = out.narrow(axis, max(-before, 0), length + min(before, 0) + min(after, 0))
-                before, after, length = max(before, 0), max(after, 0), out.shape[axis]
-            out = M.Take(out, source(fw.arange(-before, length + after, device=input.device), length), axis)
-    return input.clone() if out is input else out
-
-
 def interpolate(
     input: Tensor,
     size: Sizes | None = None,
@@ -64,6 +32,7 @@ def interpolate(
     antialias: bool = False,
 ) -> Tensor:
     """Resize the spatial axes of (N, C, ...) to `size`, or by `scale_factor`."""
+    check_tensors("interpolate", input)
     rank = input.ndim - 2
     if rank not in _MODE_RANKS.get(mode, ()):
         modes = [name for name, ranks in _MODE_RANKS.items() if rank in ranks]
@@ -110,11 +79,13 @@ def _points(count: int, input: Tensor) -> Tensor:
 def _nearest(input: Tensor, axis: int, count: int, step: float, shift: float) -> Tensor:
     shape = input.shape
     times = count // shape[axis]
-    if count == shape[axis] * times and (times <= 2 or step == 1 / times):
+    # In images, PyTorch's older mode keeps or doubles an axis whose size says so, whatever the scale factor was.
+    if count == shape[axis] * times and (step == 1 / times or (times <= 2 and input.ndim == 4 and not shift)):
         # Repeating is a broadcast, whose gradient is a sum and not a scatter.
         repeated = input.unsqueeze(axis + 1).expand(*shape[: axis + 1], times, *shape[axis + 1 :])
         return M.Transform(repeated).flatten(axis, axis + 1)
-    position = (_points(count, input) + shift) * step
+    # Rounding to float32 puts a float64 position that is a whole number but for its last bit on that number.
+    position = ((_points(count, input) + shift) * step).float()
     return M.Take(input, position.long().clamp(max=shape[axis] - 1), axis)
 
 
@@ -147,6 +118,7 @@ def _blend(input: Tensor, axis: int, count: int, step: float, align_corners: boo
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """Spread channels over space: (..., C * r * r, H, W) becomes (..., C, H * r, W * r)."""
+    check_tensors("pixel_shuffle", input)
     (r,) = per_axis(upscale_factor, 1, "upscale_factor")
     if input.ndim < 3 or input.shape[-3] % (r * r):
         raise RuntimeError(f"pixel_shuffle expects (..., C, H, W) with C a multiple of {r * r}, got {input.shape}")
@@ -157,6 +129,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """Gather space into channels: (..., C, H * r, W * r) becomes (..., C * r * r, H, W)."""
+    check_tensors("pixel_unshuffle", input)
     (r,) = per_axis(downscale_factor, 1, "downscale_factor")
     if input.ndim < 3 or input.shape[-2] % r or input.shape[-1] % r:
         raise RuntimeError(f"pixel_unshuffle expects (..., C, H, W) with H and W multiples of {r}, got {input.shape}")

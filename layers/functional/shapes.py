@@ -1,20 +1,25 @@
 """The checks on types, ranks and per-axis arguments that the functional forms share."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from numbers import Integral
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from framework import Tensor
 
 Sizes = int | Sequence[int]
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
-def check_tensors(name: str, *operands: object) -> None:
+def check_tensors(name: str, *operands: object, optional: tuple[object, ...] = ()) -> None:
     """Refuse arrays and lists before their shape or type is asked for."""
     for operand in operands:
         if not isinstance(operand, Tensor):
             raise TypeError(f"{name} takes Tensors, got {type(operand).__name__}; convert it with fw.tensor()")
+    for operand in optional:
+        if operand is not None and not isinstance(operand, Tensor):
+            check_tensors(name, operand)
 
 
 def per_axis(value: Sizes, rank: int, name: str, least: int | None = 1) -> tuple[int, ...]:
@@ -36,8 +41,17 @@ def _checked_sizes(rank: int, name: str, least: int | None, *sizes: Any) -> tupl
     return tuple(map(int, sizes)) * (rank // len(sizes))
 
 
+def for_each_rank(function: Callable[Concatenate[int, str, Arguments], Result]) -> list[Callable[Arguments, Result]]:
+    """Make `conv1d`, `conv2d` and `conv3d` from `_conv`, which is told its number of spatial axes and its name."""
+    forms: list[Any] = [partial(function, rank, f"{function.__name__[1:]}{rank}d") for rank in (1, 2, 3)]
+    for form in forms:
+        vars(form).update(__name__=form.args[1], __doc__=function.__doc__, __module__=function.__module__)
+    return forms
+
+
 def is_batched(input: Tensor, rank: int, name: str) -> bool:
     """Tell whether an input with channels and `rank` spatial axes also has a batch axis."""
+    check_tensors(name, input)
     spare = input.ndim - rank
     if spare not in (1, 2):
         axes = ", ".join("L" if rank == 1 else "DHW"[-rank:])
