@@ -62,6 +62,24 @@ class Optimizer:
                         self.update(param, grad, self.state.get(param) or self._start(param, group), group)
         return loss
 
+    def _can_undo(self) -> bool:
+        """Whether a step is known to change nothing but tensors, as the built-in updates do."""
+        own_step = "step" in vars(self) or type(self).step is not Optimizer.step
+        return not own_step and type(self).update.__module__ == "optim.first_order"
+
+    @fw.no_grad()
+    def _step_unless(self, skip: Tensor) -> None:
+        """Step, and put the old values back if `skip` is set. Reading it instead would split a compiled step."""
+        changed = []
+        for group in self.param_groups:
+            for param in group["params"]:
+                if param._grad is not None:
+                    changed += [param, *(self.state.get(param) or self._start(param, group)).values()]
+        kept = [(each, each.clone()) for each in changed if isinstance(each, Tensor)]
+        self.step()
+        for tensor, before in kept:
+            tensor.copy_(M.Where(skip.to(tensor.device), before, tensor))
+
     def _start(self, param: Tensor, group: Group) -> State:
         state = self.make_state(param, group)
         if state:

@@ -134,3 +134,37 @@ def test_misuse_of_the_scaler_is_refused():
     narrow.sum().backward()
     with pytest.raises(ValueError, match="keep the parameters in float32"):
         scaler.step(optim.SGD([narrow], lr=1))
+
+
+class Counting(optim.Optimizer):
+    """Keeps its state in Python, where a step cannot be undone."""
+
+    def __init__(self, params, lr):
+        super().__init__(params, {"lr": lr, "steps": 0})
+
+    def update(self, param, grad, state, group):
+        group["steps"] += 1
+        param.sub_(grad * group["lr"] / group["steps"])
+
+
+@pytest.mark.parametrize("kind", [optim.Adam, Counting])
+def test_a_compiled_step_skips_the_same_overflows(device, kind):
+    def train(wrap):
+        weight = fw.zeros(2, device=device, requires_grad=True)
+        optimizer, scaler, history = kind([weight], lr=0.1), fw.amp.GradScaler(init_scale=8, growth_interval=3), []
+
+        @wrap
+        def step(slopes):
+            optimizer.zero_grad()
+            scaler.scale(((weight - 1).square() * slopes).sum()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+
+        for turn in range(40):
+            step(fw.tensor([1.0, np.inf if turn % 5 == 0 else 2.0], device=device))
+            history.append([scaler.get_scale(), *weight.tolist()])
+        return history, step
+
+    history, step = train(fw.compile)
+    np.testing.assert_allclose(history, train(lambda step: step)[0], rtol=1e-4)
+    assert ("ran as 1 program" in step.explain()) == (kind is optim.Adam)
