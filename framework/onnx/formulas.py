@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from math import pi
+from math import log, pi
 from typing import Any
 
 import numpy as np
@@ -69,6 +69,8 @@ def _spelled(w: Writer, name: str, formula: Any, inputs: Sequence[str]) -> str:
             "fma": lambda a, b, c: w.op("Add", w.op("Mul", a, b), c),
             "fmod": lambda a, b: w.op("Mod", a, b, fmod=1),
             "input": lambda: inputs[detail],
+            "log10": lambda x: w.op("Div", w.op("Log", x), w.constant(log(10), dtype)),
+            "log2": lambda x: w.op("Div", w.op("Log", x), w.constant(log(2), dtype)),
             "narrow": lambda x: w.cast(w.cast(x, dtype, detail), detail, dtype),
             "ne": lambda a, b: w.op("Not", w.op("Equal", a, b)),
             "rem": lambda a, b: w.op("Sub", a, w.op("Mul", w.op("Div", a, b), b)),

@@ -15,8 +15,9 @@ import numpy as np
 
 from framework import math as M
 from framework.devices import Blob, Layout, Storage
+from framework.math.copies import Number
 from framework.math.dispatch import Call, listening, modes
-from framework.math.operand import FUNCTIONS, Operand, wrap
+from framework.math.operand import Operand, wrap
 from framework.math.records import Composite, View
 from framework.module import Parameter
 from framework.onnx.errors import ExportError
@@ -220,7 +221,7 @@ class _Tracer:
             if function.name in REWRITES:
                 return REWRITES[function.name](*operands, **attributes)
             device = next((x.device for x in operands if isinstance(x, Operand)), attributes.get("device"))
-            tensors = [x if x is None or isinstance(x, Operand) else FUNCTIONS["Number"](x, device) for x in operands]
+            tensors = [x if x is None or isinstance(x, Operand) else Number(x, device) for x in operands]
             return function.definition(*tensors, **attributes)
 
     def _assign(self, target: Operand, value: Any) -> None:

@@ -12,7 +12,6 @@ import layers.functional as F
 from framework import math as M
 from framework.kernels.expr import select
 from framework.kernels.functions import erf, exp, log1p, tanh
-from framework.math.operand import FUNCTIONS
 from framework.math.pointwise import Elementwise
 from framework.math.records import Composite
 from framework.onnx import ExportError, exporter
@@ -134,12 +133,12 @@ def test_large_weights_go_to_a_second_file(path, monkeypatch):
     assert_runs_alike(fw.onnx.load(path), path, real(5, 13, 4))
 
 
-ELEMENTWISE = [name for name, function in FUNCTIONS.items() if isinstance(function, Elementwise)]
+ELEMENTWISE = [name for name, function in vars(M).items() if isinstance(function, Elementwise)]
 
 
 @pytest.mark.parametrize("name", [name for name in ELEMENTWISE if not name.startswith("Shift")])
 def test_every_elementwise_function_exports(name, path):
-    function = FUNCTIONS[name]
+    function = getattr(M, name)
     arrays = [real(40) * 2 for _ in function.operands]
     if function.result == "integer" or name in ("FloorDiv", "Fmod", "Remainder", "TruncDiv"):
         integers = [(x * 9).astype(np.int64) | 1 for x in arrays]

@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from framework import Tensor
 from framework import math as M
-from framework.math.operand import FUNCTIONS
 from framework.onnx.operators.entries import Scalar, define, dtype_of, operator
 
 # ONNX's names for the math functions that do just the same.
@@ -40,7 +39,7 @@ def _folded(function: Any) -> Callable[..., Tensor]:
 
 
 for _name, _own in _DIRECT.items():
-    define(_name, _direct(FUNCTIONS[_own]), FUNCTIONS[_own].description)
+    define(_name, _direct(getattr(M, _own)), getattr(M, _own).description)
 define("Max", _folded(M.Maximum), "Take the largest of several tensors, element by element.")
 define("Min", _folded(M.Minimum), "Take the smallest of several tensors, element by element.")
 define("Sum", _folded(M.Add), "Add several tensors.")
