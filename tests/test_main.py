@@ -77,4 +77,4 @@ def test_a_broken_package_is_a_warning(monkeypatch):
 def test_importing_leaves_slow_packages_for_later():
     code = "import sys, framework, layers, optim; print(*sys.modules)"
     imported = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert not imported & {"pydantic", "tqdm", "ml_dtypes", "safetensors", "pyopencl"}
+    assert not imported & {"pydantic", "tqdm", "ml_dtypes", "safetensors", "pyopencl", "tensorboardX"}

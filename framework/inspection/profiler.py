@@ -125,8 +125,9 @@ class Profile(Tracker):
 
         def span(track: int, name: str, events: list[Event]) -> dict[str, Any]:
             start, end = events[0].start, events[-1].start + events[-1].seconds
-            first, last = round(1e6 * start, 3), round(1e6 * end, 3)  # microseconds; rounded alike, so none overlap
-            return {"name": name, "ph": "X", "pid": 0, "tid": track, "ts": first, "dur": round(last - first, 3)}
+            # Eighths of a microsecond are exact as floats and in Perfetto's nanoseconds, so no two spans overlap.
+            first, last = round(8e6 * start) / 8, round(8e6 * end) / 8
+            return {"name": name, "ph": "X", "pid": 0, "tid": track, "ts": first, "dur": last - first}
 
         tracks = enumerate(("modules", "kernels"), 1)
         trace = [{"name": "thread_name", "ph": "M", "pid": 0, "tid": at, "args": {"name": name}} for at, name in tracks]

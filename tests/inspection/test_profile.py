@@ -68,7 +68,9 @@ def test_the_trace_has_each_launch_once_and_no_overlap(tmp_path):
     assert [span["name"] for span in kernels] == [event.kernel for event in profile.events]
     assert "Sequential.first backward" in [span["name"] for span in modules]
     for track in (modules, kernels):
-        assert all(one["ts"] + one["dur"] <= other["ts"] + 0.002 for one, other in pairwise(track))
+        assert all(one["ts"] + one["dur"] <= other["ts"] for one, other in pairwise(track))
+    for kernel in kernels:
+        assert any(each["ts"] <= kernel["ts"] <= each["ts"] + each["dur"] - kernel["dur"] for each in modules)
 
 
 def test_a_profile_ends_with_its_block():
