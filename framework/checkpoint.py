@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import tempfile
+import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -16,12 +17,14 @@ from framework import dtypes
 from framework import math as M
 from framework.atomic_write import atomic_write
 from framework.devices import Device
-from framework.module import Module, Parameter
+from framework.devices.blob import MOST_AXES
+from framework.module import Parameter
 from framework.tensors import Size, Tensor
 
 VERSION = 1
-VERSION_KEY, STRUCTURE_KEY = "fusegrad.version", "fusegrad.structure"
+VERSION_KEY, STRUCTURE_KEY, CHECKSUM_KEY = "fusegrad.version", "fusegrad.structure", "fusegrad.checksum"
 MAX_DEPTH = 100
+MAX_ITEMS = 2_000_000  # in all containers together
 MAX_STRUCTURE_BYTES = 32 * 2**20  # safetensors reads no header over 100 MB, and escaping may double the JSON
 
 File = str | os.PathLike[str] | IO[bytes]
@@ -52,20 +55,25 @@ def save(obj: Any, f: File) -> None:
     """
     import safetensors.numpy
 
-    arrays: dict[str, np.ndarray] = {}
-    structure = json.dumps(_encode(obj, (), arrays), separators=(",", ":"))
+    writer = _Writer()
+    structure = json.dumps(writer.encode(obj, ()), separators=(",", ":"))
     if len(structure) > MAX_STRUCTURE_BYTES:
         raise ValueError(
             f"The lists and strings to save take {len(structure):,} bytes, over the limit of "
             f"{MAX_STRUCTURE_BYTES:,}; turn long lists of numbers into tensors"
         )
-    metadata = {"format": "pt", VERSION_KEY: str(VERSION), STRUCTURE_KEY: structure}  # Hugging Face asks for "pt"
+    metadata = {
+        "format": "pt",  # Hugging Face asks for it
+        VERSION_KEY: str(VERSION),
+        STRUCTURE_KEY: structure,
+        CHECKSUM_KEY: str(zlib.crc32(structure.encode(), writer.checksum)),
+    }
     if not isinstance(f, str | os.PathLike):
-        f.write(safetensors.numpy.save(arrays, metadata))
+        f.write(safetensors.numpy.save(writer.arrays, metadata))
         return
     with atomic_write(f) as draft:
         try:
-            safetensors.numpy.save_file(arrays, draft, metadata)
+            safetensors.numpy.save_file(writer.arrays, draft, metadata)
         except safetensors.SafetensorError as error:
             raise OSError(f"Cannot write {f}, which is left as it was: {error}") from None
 
@@ -86,38 +94,66 @@ def load(
         return _read(path, "the stream", map_location)
 
 
-def _encode(value: Any, keys: tuple[Any, ...], arrays: dict[str, np.ndarray]) -> Any:
-    """The JSON for `value`, which `keys` lead to. Its tensors go into `arrays`."""
-    if len(keys) > MAX_DEPTH:
-        raise ValueError(f"Cannot save an object that is nested more than {MAX_DEPTH} deep, or that contains itself")
-    if isinstance(value, Tensor):
-        tag = "parameter" if isinstance(value, Parameter) else "tensor"
-        return {tag: [_store(M.download(value), keys, arrays), str(value.device), value.requires_grad]}
-    if isinstance(value, np.ndarray | np.generic) and (value.dtype.kind in "biu" or value.dtype.name in dtypes.BY_NAME):
-        return {"array" if isinstance(value, np.ndarray) else "scalar": _store(value, keys, arrays)}
-    if value is None or isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value)):
-        return value
-    for tag, (kind, write, _) in _AS_TEXT.items():
-        if isinstance(value, kind):
-            return {tag: write(value)}
-    for tag, kind in _SEQUENCES.items():
-        if isinstance(value, kind):
-            return {tag: [_encode(item, (*keys, index), arrays) for index, item in enumerate(value)]}
-    for tag, kind in _MAPPINGS.items():
-        if isinstance(value, kind):
-            return {tag: [[_encode(part, (*keys, pair[0]), arrays) for part in pair] for pair in value.items()]}
-    place = "".join(f"[{key!r}]" for key in keys)
-    advice = "its state_dict()" if isinstance(value, Module) or hasattr(value, "state_dict") else "plain values"
-    raise TypeError(f"Cannot save obj{place}, a {type(value).__name__}: checkpoints hold no pickles; save {advice}")
+def _checksum(array: np.ndarray, before: int) -> int:
+    """Extend a CRC by an array. Its words are summed first, because a CRC of them all would double a load's time."""
+    content = array.reshape(-1).view(np.uint8)
+    whole = len(content) - len(content) % 8
+    digest = f"{array.dtype.name} {array.shape} {content[:whole].view('<u8').sum()} "
+    return zlib.crc32(digest.encode() + content[whole:].tobytes(), before)
 
 
-def _store(array: Any, keys: tuple[Any, ...], arrays: dict[str, np.ndarray]) -> str:
-    """Put an array under its dotted keys, so that a state dict keeps its names for other readers."""
-    name = ".".join(map(str, keys)).encode(errors="backslashreplace").decode() or "value"
-    while name in arrays or name == "__metadata__":
-        name += f"#{len(arrays)}"
-    arrays[name] = np.asarray(array, order="C")  # safetensors ignores strides
-    return name
+class _Writer:
+    """Turns an object into JSON, and collects its arrays."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self.first_names: dict[Any, str] = {}  # by a tensor's place in memory
+        self.items = self.checksum = 0
+
+    def encode(self, value: Any, keys: tuple[Any, ...]) -> Any:
+        """The JSON for `value`, which `keys` lead to."""
+        if len(keys) > MAX_DEPTH:
+            raise ValueError(f"Cannot save an object that is nested more than {MAX_DEPTH} deep, or contains itself")
+        if isinstance(value, Tensor):
+            return {"parameter" if isinstance(value, Parameter) else "tensor": self.tensor(value, keys)}
+        if isinstance(value, np.ndarray | np.generic):
+            if value.dtype.kind in "biu" or value.dtype.name in dtypes.BY_NAME:
+                return {"array" if isinstance(value, np.ndarray) else "scalar": self.array(value, keys)}
+        if value is None or isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value)):
+            return value
+        for tag, kind in _SEQUENCES.items():
+            if isinstance(value, kind):
+                return {tag: [self.encode(item, (*keys, index)) for index, item in enumerate(self.counted(value))]}
+        for tag, kind in _MAPPINGS.items():
+            if isinstance(value, kind):
+                pairs = self.counted(value.items())
+                return {tag: [[self.encode(part, (*keys, pair[0])) for part in pair] for pair in pairs]}
+        for tag, (kind, write, _) in _AS_TEXT.items():
+            if isinstance(value, kind):
+                return {tag: write(value)}
+        place = "".join(f"[{key!r}]" for key in keys)
+        advice = "its state_dict()" if hasattr(value, "state_dict") else "plain values"
+        raise TypeError(f"Cannot save obj{place}, a {type(value).__name__}: checkpoints hold no pickles; save {advice}")
+
+    def counted(self, container: Any) -> Any:
+        self.items += len(container)
+        if self.items > MAX_ITEMS:
+            raise ValueError(f"The items to save are over the limit of {MAX_ITEMS:,}; turn long lists into tensors")
+        return container
+
+    def array(self, array: Any, keys: tuple[Any, ...]) -> str:
+        """Put an array under its dotted keys, so that a state dict keeps its names for other readers."""
+        name = ".".join(map(str, keys)).encode(errors="backslashreplace").decode() or "value"
+        while name in self.arrays or name == "__metadata__":
+            name += f"#{len(self.arrays)}"
+        self.arrays[name] = np.asarray(array, array.dtype.newbyteorder("="), order="C")  # safetensors ignores strides
+        self.checksum = _checksum(self.arrays[name], self.checksum)
+        return name
+
+    def tensor(self, tensor: Tensor, keys: tuple[Any, ...]) -> list[Any]:
+        name, blob = self.array(M.download(tensor), keys), tensor.blob
+        first = self.first_names.setdefault((blob.storage, blob.offset, blob.layout), name)
+        return [name, str(tensor.device), tensor.requires_grad] + [first] * (first != name)
 
 
 def _read(path: str | os.PathLike[str], name: str, map_location: MapLocation) -> Any:
@@ -131,17 +167,9 @@ def _read(path: str | os.PathLike[str], name: str, map_location: MapLocation) ->
             "installed: safetensors.torch.save_file(torch.load(OLD_PATH), NEW_PATH)"
         )
     try:
-        with safetensors.safe_open(path, framework="np") as file:
-            metadata, reader = file.metadata() or {}, _Reader(file, map_location)
-            if VERSION_KEY not in metadata:
-                return {key: reader.tensor(key, "cpu", False) for key in file.keys()}
-            if metadata[VERSION_KEY] != str(VERSION):
-                raise CheckpointError(
-                    f"its format version is {metadata[VERSION_KEY]!r:.20}, not {VERSION}; upgrade fusegrad"
-                )
-            if len(metadata[STRUCTURE_KEY]) > MAX_STRUCTURE_BYTES:
-                raise CheckpointError(f"its structure is over the limit of {MAX_STRUCTURE_BYTES:,} bytes")
-            return reader.decode(json.loads(metadata[STRUCTURE_KEY]), 0)
+        # Not mapped: a mapped file that another program shortens kills the process.
+        with safetensors.safe_open(path, framework="np", backend="pread") as file:
+            return _Reader(file, map_location).read()
     except CheckpointError as error:
         raise CheckpointError(f"Cannot load {name}: {error}") from None
     except (safetensors.SafetensorError, KeyError, RuntimeError, TypeError, ValueError) as error:
@@ -149,27 +177,46 @@ def _read(path: str | os.PathLike[str], name: str, map_location: MapLocation) ->
 
 
 class _Reader:
-    """Builds objects from the JSON and the arrays of an open file."""
+    """Builds an object from the JSON and the arrays of an open file."""
 
     def __init__(self, file: Any, map_location: MapLocation) -> None:
         self.file, self.map_location, self.unread = file, map_location, set(file.keys())
+        self.tensors: dict[str, Tensor] = {}
+        self.checksum = 0
+
+    def read(self) -> Any:
+        metadata = self.file.metadata() or {}
+        if VERSION_KEY not in metadata and STRUCTURE_KEY not in metadata:
+            return {name: self.tensor(name, "cpu", name) for name in sorted(self.unread)}
+        version, structure = metadata[VERSION_KEY], metadata[STRUCTURE_KEY]
+        if version != str(VERSION):
+            raise CheckpointError(f"its format version is {version!r:.20}, not {VERSION}; upgrade fusegrad")
+        if len(structure) > MAX_STRUCTURE_BYTES:
+            raise CheckpointError(f"its structure is over the limit of {MAX_STRUCTURE_BYTES:,} bytes")
+        result = self.decode(json.loads(structure), 0)
+        checksum = str(zlib.crc32(structure.encode(), self.checksum))
+        if metadata.get(CHECKSUM_KEY, checksum) != checksum:
+            raise CheckpointError("its checksum does not match, so it was damaged or edited after it was saved")
+        return result
 
     def decode(self, node: Any, depth: int) -> Any:
         if depth > MAX_DEPTH:
             raise CheckpointError(f"it is nested more than {MAX_DEPTH} deep")
         if not isinstance(node, dict | list):
             return node
-        [(tag, content)] = dict(node).items()
-        if tag in _SEQUENCES:
-            return _SEQUENCES[tag](self.decode(item, depth + 1) for item in content)
-        if tag in _MAPPINGS:
-            return _MAPPINGS[tag]([self.decode(part, depth + 1) for part in pair] for pair in content)
-        if tag in ("tensor", "parameter"):
-            tensor = self.tensor(*content)
-            return Parameter(tensor, tensor.requires_grad) if tag == "parameter" else tensor
-        if tag in ("array", "scalar"):
-            return self.array(content) if tag == "array" else self.array(content)[()]
-        return _AS_TEXT[tag][2](content)
+        match list(node.items()) if isinstance(node, dict) else None:
+            case [(tag, list(items))] if tag in _SEQUENCES:
+                return _SEQUENCES[tag](self.decode(item, depth + 1) for item in items)
+            case [(tag, list(pairs))] if tag in _MAPPINGS and all(isinstance(pair, list) for pair in pairs):
+                return _MAPPINGS[tag]([self.decode(part, depth + 1) for part in pair] for pair in pairs)
+            case [("tensor" | "parameter" as tag, [str(name), str(device), bool(requires_grad), *ties])]:
+                tensor = self.tensor(name, device, ties[0] if ties else name)
+                return Parameter(tensor, requires_grad) if tag == "parameter" else tensor.requires_grad_(requires_grad)
+            case [("array" | "scalar" as tag, str(name))]:
+                return self.array(name) if tag == "array" else self.array(name)[()]
+            case [(tag, str(text))] if tag in _AS_TEXT:
+                return _AS_TEXT[tag][2](text)
+        raise ValueError(f"{node!r:.80} stands for no value")
 
     def array(self, name: str) -> np.ndarray:
         self.unread.remove(name)  # once each, so that a small file cannot fill the memory
@@ -179,19 +226,28 @@ class _Reader:
         if code == "BF16":
             import ml_dtypes  # noqa: F401  (teaches NumPy the type)
         array = self.file.get_tensor(name)
+        self.checksum = _checksum(array, self.checksum)
         return array.view(np.uint8).astype(bool) if code == "BOOL" else array  # kernels count on 0 and 1
 
-    def tensor(self, name: str, saved_on: str, requires_grad: bool) -> Tensor:
-        array, target = self.array(name), self.map_location or saved_on
-        if array.dtype.name not in dtypes.BY_NAME:
+    def tensor(self, name: str, saved_on: str, first: str) -> Tensor:
+        """`first` is the name under which the tensor's memory was first saved."""
+        array = self.array(name)
+        if array.dtype.kind == "u" and array.itemsize > 1:
             raise CheckpointError(f"{name!r} has the element type {array.dtype}; convert it to int64 and save it again")
+        if array.ndim > MOST_AXES:
+            raise CheckpointError(f"{name!r} has {array.ndim} dimensions, over the limit of {MOST_AXES}")
+        if first == name:
+            self.tensors[name] = self.placed(array, name, saved_on)
+        return M.detach(self.tensors[first])
+
+    def placed(self, array: np.ndarray, name: str, saved_on: str) -> Tensor:
+        target = self.map_location or saved_on
         if callable(target):
-            moved = target(M.upload(array, Device("cpu")), saved_on)
-            if moved is not None:
-                return moved.requires_grad_(requires_grad)
+            if (moved := target(M.upload(array, Device("cpu")), saved_on)) is not None:
+                return moved
             target = saved_on
         try:
             ctx = Device(target.get(saved_on, saved_on) if isinstance(target, Mapping) else target).ctx
         except RuntimeError as error:
             raise CheckpointError(f"{name!r} was saved on {saved_on}; pass map_location='cpu' ({error})") from error
-        return M.upload(array, ctx.device).requires_grad_(requires_grad)
+        return M.upload(array, ctx.device)

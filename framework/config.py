@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 import tomllib
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -14,6 +15,14 @@ import framework as fw
 from framework import dtypes
 from framework.arguments import ParamFieldInfo, suggest
 from framework.registry import Registry
+
+MAX_DEPTH = 100  # tables and lists inside one another
+MAX_FILE_BYTES = 2**20
+
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
+# tomllib's time and memory grow with the square of a dotted key's length.
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_DEEP_KEY = rf"(?:\.[ \t]*+{_KEY_PART}[ \t]*+){{{MAX_DEPTH}}}"
 
 
 class ConfigError(ValueError):
@@ -45,16 +54,23 @@ def read(path: str | os.PathLike[str]) -> Any:
     parse = _PARSERS.get(path.suffix.lower())
     if parse is None:
         raise ConfigError(f"{path}: a config's name must end in {' or '.join(_PARSERS)}")
+    with path.open("rb") as file:
+        content = file.read(MAX_FILE_BYTES + 1)
+    if len(content) > MAX_FILE_BYTES:
+        raise ConfigError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes for a config")
     try:
-        return parse(path.read_bytes())
+        return parse(content)
     except UnicodeDecodeError as error:
         raise ConfigError(f"{path} is not UTF-8 text ({error}); save it as UTF-8") from None
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{path} is not valid {path.suffix[1:].upper()}: {error}") from None
+    except RecursionError:
+        raise ConfigError(f"{path}: {_TOO_DEEP}") from None
+    except ValueError as error:
+        raise ConfigError(f"{path} is not valid {path.suffix[1:].upper()}: {error}{_quote(content, error)}") from None
 
 
 def build(config: Mapping[str, Any]) -> Setup:
     """Build the sections `model`, `loss`, `optimizer` (over the model's parameters) and `scheduler`."""
+    _check_depth(config, 0)
     sections = [field.name for field in fields(Setup)]
     expected = f"a config is a table with the sections {', '.join(sections)}"
     if not isinstance(config, Mapping) or not config:
@@ -124,6 +140,22 @@ class _Builder:
         return value
 
 
+def _quote(content: bytes, error: ValueError) -> str:
+    """The line that a parser's message points at, with its invisible characters spelled out."""
+    lines, found = content.split(b"\n"), re.search(r"line (\d+),? column", str(error))
+    if not found or int(found[1]) > len(lines):
+        return ""
+    return f"; that line is {lines[int(found[1]) - 1].decode(errors='replace')!r:.100}"
+
+
+def _check_depth(value: Any, depth: int) -> None:
+    if isinstance(value, Mapping | list):
+        if depth == MAX_DEPTH:
+            raise ConfigError(_TOO_DEEP)
+        for item in value.values() if isinstance(value, Mapping) else value:
+            _check_depth(item, depth + 1)
+
+
 def _is_entry(value: Any) -> bool:
     return isinstance(value, Mapping) and isinstance(value.get("name"), str)
 
@@ -143,7 +175,7 @@ def _reported_at(place: str) -> Iterator[None]:
         yield
     except ConfigError:
         raise
-    except (ValueError, TypeError, RuntimeError) as error:
+    except Exception as error:  # An entry's body may raise anything, MemoryError included.
         raise ConfigError(f"{place}: {error}") from error
 
 
@@ -157,7 +189,15 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return table
 
 
-_PARSERS: dict[str, Callable[[bytes], Any]] = {
-    ".json": lambda data: json.loads(data, object_pairs_hook=_without_repeats),
-    ".toml": lambda data: tomllib.loads(data.decode("utf-8-sig")),
-}
+def _parse_json(content: bytes) -> Any:
+    return json.loads(content, object_pairs_hook=_without_repeats)
+
+
+def _parse_toml(content: bytes) -> Any:
+    text = content.decode("utf-8-sig")
+    if re.search(_DEEP_KEY, text):
+        raise RecursionError
+    return tomllib.loads(text)
+
+
+_PARSERS = {".json": _parse_json, ".toml": _parse_toml}

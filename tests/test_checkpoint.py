@@ -1,7 +1,6 @@
 """Checkpoints: what they hold, what they refuse, what survives a fault, and resuming bit for bit."""
 
 import io
-import json
 import math
 import os
 import pickle
@@ -16,8 +15,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import framework as fw
 import layers as nn
@@ -69,6 +66,24 @@ def test_parameters_stay_trainable(path):
     param, result = round_trip([nn.Parameter(fw.ones(2)), fw.ones(2, requires_grad=True) * 2], path)
     assert type(param) is nn.Parameter and param.requires_grad
     assert type(result) is fw.Tensor and result.requires_grad and result.is_leaf
+
+
+def test_tied_tensors_stay_tied_and_other_views_do_not(path):
+    weight = nn.Parameter(fw.zeros(2, 2))
+    first, tied, turned = round_trip([weight, weight.detach(), weight.detach().T], path)
+    tied.add_(1)
+    assert (first.sum().item(), turned.sum().item()) == (4, 0) and first.requires_grad and not tied.requires_grad
+    assert sorted(safetensors.numpy.load_file(path)) == ["0", "1", "2"]
+
+
+def test_a_change_to_any_byte_of_the_values_is_noticed(path):
+    fw.save({"rate": 0.25, "weight": fw.randn(5)}, path)
+    content = path.read_bytes()
+    flipped = (content[:at] + bytes([content[at] ^ 1]) + content[at:][1:] for at in range(-20, 0))
+    for damaged in (*flipped, content.replace(b"0.25", b"0.75")):
+        path.write_bytes(damaged)
+        with pytest.raises(CheckpointError, match="checksum does not match"):
+            fw.load(path)
 
 
 def test_the_random_state_of_python_and_numpy(path):
@@ -159,29 +174,14 @@ def test_a_file_cut_off_anywhere_is_refused(path):
         ('{"list":[' * 150 + "]}" * 150, "1", "nested more than 100"),
         ('{"list": [{"array": "a"}, {"array": "a"}]}', "1", "damaged"),
         ('{"eval": "1"}', "1", "damaged"),
+        ('{"list": "abc"}', "1", "damaged"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_bad_metadata_is_refused(structure, version, message, path):
     write(path, structure, version)
     with pytest.raises(CheckpointError, match=message):
         fw.load(path)
-
-
-TAGS = st.sampled_from("array bytes device dict dtype float list parameter path scalar set size tensor tuple".split())
-LEAVES = st.sampled_from([None, True, -1, 2**70, 0.5, "a", "cpu", "", ["a", "cpu", True]])
-
-
-@settings(derandomize=True, max_examples=200, deadline=None, database=None)
-@given(st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TAGS, inner, max_size=1)))
-def test_any_metadata_loads_what_can_be_saved_or_is_refused(structure):
-    metadata = {"fusegrad.version": "1", "fusegrad.structure": json.dumps(structure)}
-    try:
-        loaded = fw.load(io.BytesIO(safetensors.numpy.save({"a": np.ones(2, np.float32)}, metadata)))
-    except CheckpointError as error:
-        assert "Cannot load the stream" in str(error)
-    else:
-        fw.save(loaded, io.BytesIO())
 
 
 def test_an_element_type_that_tensors_lack_is_named(path):

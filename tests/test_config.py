@@ -53,16 +53,26 @@ def losses(model, loss, optimizer, scheduler):
     [
         ("run.toml", TOML.encode()),
         ("RUN.TOML", TOML.replace("\n", "\r\n").encode("utf-8-sig")),
+        ("run.toml", TOML.replace('"1e-2"', "1e-2").replace("0.5", '"0.5"').replace("= 4", "= 4.0").encode()),
         ("run.json", JSON.encode()),
         ("run.json", JSON.replace("\n", "\r\n").encode("utf-8-sig")),
         ("run.json", JSON.encode("utf-16")),
     ],
-    ids=["toml", "toml from Notepad", "json", "json from Notepad", "json from PowerShell"],
+    ids=[
+        "toml",
+        "toml from Notepad",
+        "other spellings of numbers",
+        "json",
+        "json from Notepad",
+        "json from PowerShell",
+    ],
 )
 def test_a_file_trains_as_the_same_code_does(name, data, tmp_path):
-    (tmp_path / name).write_bytes(data)
+    path = tmp_path / "Runs [é] (copy 2).old" / name
+    path.parent.mkdir()
+    path.write_bytes(data)
     fw.manual_seed(1)
-    from_file = losses(**vars(config.load(tmp_path / name)))
+    from_file = losses(**vars(config.load(path)))
 
     fw.manual_seed(1)
     model = nn.Sequential(nn.Linear(4, 8), nn.Sequential(nn.ReLU(), nn.Linear(8, 3, bias=False)))
@@ -112,6 +122,9 @@ def test_nested_schedulers_share_the_optimizer():
         ('"CrossEntropyLoss"', '"Adam"', "loss: No loss is named 'Adam'; it is registered under the kind 'optimizer'"),
         ('[8, "3"]', "8", "'args' must be a list"),
         ("2.0", '"two"', "loss: CrossEntropyLoss: argument 'weight' must be list"),
+        ("gamma = ", "gamma\xa0= ", r"not valid TOML.*that line is 'gamma\\xa0= 0.5'"),
+        ("# Größe 4", "```toml", "not valid TOML.*that line is '```toml'"),
+        ("out_features = 8", f"out_features = {2**50}", r"model.layers\[0\]: .*memory"),
         ("gamma = 0.5", "gamma = 0.5\ngamma = 1", "is not valid TOML.*line 23"),
     ],
 )
@@ -128,13 +141,14 @@ def test_mistakes_are_reported_with_their_place(old, new, message, tmp_path):
         ("run.toml", b"", "a config is a table with the sections"),
         ("run.toml", TOML.encode("utf-16"), "save it as UTF-8"),
         ("run.json", JSON.encode()[:-5], "is not valid JSON.*line"),
-        ("run.json", b"[" * 100_000, "is not valid JSON"),
+        ("run.json", b"[" * 100_000, "nested more than 100 deep"),
+        ("run.json", b'{\n// mine\n"model": "ReLU"}', "is not valid JSON.*that line is '// mine'"),
         ("run.json", b'["ReLU"]', "a config is a table"),
         ("run.json", b'{"model": "ReLU", "model": "Tanh"}', "'model' appears twice"),
         ("run.json", b'{"optimizer": "SGD"}', "needs a section 'model'"),
         ("run.json", b'{"model": {"name": "Sequential", "layers": "ReLU"}}', "model.layers must be a list"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_unusable_files_are_refused_with_the_cause(name, data, message, tmp_path):
     (tmp_path / name).write_bytes(data)

@@ -11,8 +11,9 @@ from framework.data.datasets import (
     TensorDataset,
     random_split,
 )
-from framework.data.image_sets import CIFAR10, MNIST, FashionMNIST, ImageFolder
+from framework.data.images import ImageFolder
 from framework.data.loader import DataLoader
+from framework.data.published import CIFAR10, MNIST, FashionMNIST
 from framework.data.samplers import (
     BatchSampler,
     DistributedSampler,

@@ -174,3 +174,35 @@ def test_bad_image_folders_name_the_cause(tmp_path):
     (tmp_path / "cat/broken.png").write_text("not an image")
     with pytest.raises(ValueError, match="broken.png"):
         data.ImageFolder(tmp_path)[0]
+
+
+def test_links_back_and_split_accents_change_no_label(tmp_path):
+    Image = pytest.importorskip("PIL.Image")
+    for name in ("e\u0301lan", "zebra"):
+        (tmp_path / name).mkdir()
+        Image.new("L", (2, 2)).save(tmp_path / name / "a.jfif", "JPEG")
+        (tmp_path / name / "itself").symlink_to(".")
+        (tmp_path / name / "all").symlink_to("..")
+    dataset = data.ImageFolder(tmp_path)
+    assert dataset.classes == ["zebra", "\xe9lan"] and dataset.targets == [0, 1]
+
+
+def test_a_large_photo_is_turned_and_scaled_alike_in_a_batch_and_alone(tmp_path):
+    Image = pytest.importorskip("PIL.Image")
+    (tmp_path / "a").mkdir()
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    Image.linear_gradient("L").resize((512, 256)).save(tmp_path / "a/photo.jpg", exif=turned, quality=95)
+    dataset = data.ImageFolder(tmp_path, size=(32, 16))
+    [(images, labels)] = data.DataLoader(dataset)
+    np.testing.assert_allclose(images[0].numpy(), np.tile(np.arange(15.5, 0, -1) / 16, (3, 32, 1)), atol=0.01)
+    assert fw.equal(images[0], dataset[0][0]) and labels.tolist() == [0]
+
+
+@pytest.mark.parametrize(("mode", "kind"), [("F", "TIFF"), ("I", "TIFF"), ("L", "EPS")])
+def test_images_that_would_be_misread_or_run_a_program_are_refused(mode, kind, tmp_path):
+    Image = pytest.importorskip("PIL.Image")
+    (tmp_path / "a").mkdir()
+    Image.new(mode, (2, 2), 1).save(tmp_path / "a/scan.tif", kind)
+    with pytest.raises(ValueError, match="scan.tif.*(no fixed white|cannot identify)"):
+        data.ImageFolder(tmp_path)[0]
