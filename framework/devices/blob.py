@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
@@ -143,11 +143,7 @@ class Storage:
         self.version = self.shared = 0
         self.block: Any = None
         self.ptr: Any = None
-        self.recycle: list[Any] | None = None  # the allocator's list of free blocks of this size
-
-    def __del__(self) -> None:
-        if self.recycle is not None:
-            self.recycle.append((self.block, self.ptr))
+        self.recycle: Callable[[], object] = tuple  # called when it is freed, to hand the block back
 
     def move_to(self, other: Storage) -> Storage:
         """Swap memory with another storage of the same size, and return that."""
@@ -159,8 +155,14 @@ class Storage:
 
     def settle(self) -> None:
         """Run whatever is pending on this memory."""
-        if self.tape is not None:
-            self.tape.flush()
+        if (tape := self.tape) is not None:
+            tape.flush()
+            if self.tape is not None and self.tape is not tape:  # another thread ran the tape, and failed
+                self.tape.flush()
+
+
+# No Python runs in this finalizer: a Ctrl-C that arrived there would be swallowed.
+Storage.__del__ = Storage.recycle  # type: ignore[attr-defined]
 
 
 class Blob:

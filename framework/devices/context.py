@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,8 +17,8 @@ from framework.dtypes import DType, float64
 if TYPE_CHECKING:
     from framework.devices.device import Device
 
-LARGE_BYTES = 1 << 17
-SLACK_BYTES = 1 << 24
+LARGE_BYTES = 1 << 17  # a smaller block is not worth a count of the free ones
+HELD_PER_PEAK, SLACK_BYTES = 1.4, 1 << 24  # beyond this multiple of the peak in use, and a little, free blocks go
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Context(ABC):
         self.device = device
         self.random_state: Any = None  # the default generator's seed and offset, once something has drawn from it
         self._lists: dict[int, list[Any]] = {}  # free blocks by size class
-        self._large_bytes = self._peak_bytes = 0
+        self._held_bytes = self._peak_bytes = 0  # of all blocks; the most that was seen in use
 
     @abstractmethod
     def describe(self) -> str: ...
@@ -80,35 +82,35 @@ class Context(ABC):
         coarse = max(storage.nbytes.bit_length() - 4, 6)  # eight size classes to an octave
         size = (storage.nbytes - 1 >> coarse) + 1 << coarse
         try:
-            free = self._lists[size]
-            storage.block, storage.ptr = free.pop()
+            storage.block, storage.ptr, storage.recycle = self._lists[size].pop()
         except LookupError:
-            free = self._lists.setdefault(size, [])
-            storage.block, storage.ptr = self._grow(size)
-        storage.recycle = free
+            storage.block, storage.ptr, storage.recycle = self._grow(size)
         return storage
 
     def release_cached(self) -> None:
         """Hand the free blocks back to the system."""
         for size, free in list(self._lists.items()):
-            self._large_bytes -= size * len(free) * (size >= LARGE_BYTES)
-            free.clear()
+            with contextlib.suppress(IndexError):
+                while True:
+                    free.pop().clear()  # an entry holds itself
+                    self._held_bytes -= size
 
-    def _grow(self, size: int) -> tuple[Any, Any]:
-        large = size * (size >= LARGE_BYTES)
-        if large:
-            cached = sum(each * len(free) for each, free in list(self._lists.items()) if each >= LARGE_BYTES)
-            peak = max(self._peak_bytes, self._large_bytes - cached + size)
-            if self._large_bytes + size > 1.4 * peak + SLACK_BYTES:
+    def _grow(self, size: int) -> list[Any]:
+        """A new entry for a list of free blocks: the block, its address, and the call that puts it on the list."""
+        peak = self._peak_bytes
+        if size >= LARGE_BYTES or self._held_bytes + size > HELD_PER_PEAK * peak + SLACK_BYTES:
+            cached = sum(each * len(free) for each, free in list(self._lists.items()))
+            peak = max(peak, self._held_bytes - cached + size)
+            if self._held_bytes + size > HELD_PER_PEAK * peak + SLACK_BYTES:
                 self.release_cached()
         try:
-            block = self.reserve(size)
+            entry = [*self.reserve(size)]
         except MemoryError:
             self.release_cached()
             try:
-                block = self.reserve(size)
+                entry = [*self.reserve(size)]
             except MemoryError:
                 raise MemoryError(f"{self.device} is out of memory: {size / 2**20:,.0f} MiB more were needed") from None
-        if large:
-            self._large_bytes, self._peak_bytes = self._large_bytes + size, peak
-        return block
+        self._held_bytes, self._peak_bytes = self._held_bytes + size, peak
+        entry.append(partial(self._lists.setdefault(size, []).append, entry))
+        return entry

@@ -7,8 +7,9 @@ import platform
 import struct
 import time
 from collections.abc import Sequence
+from itertools import pairwise
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from framework.devices import native
 from framework.devices.blob import Blob, Storage
 from framework.devices.context import Context, Traits
 from framework.devices.device import Device
+from framework.devices.interrupts import poll
 from framework.devices.launch import (
     ARENA,
     FIRST_BLOB,
@@ -28,7 +30,7 @@ from framework.devices.launch import (
     Pointer,
     Timing,
 )
-from framework.devices.pool import Pool, current_pool, get_num_threads, shared
+from framework.devices.pool import current_pool, get_num_threads, shared
 from framework.kernels.algorithm import Algorithm
 from framework.kernels.cpu import driver
 from framework.kernels.cpu.kernel import schedule
@@ -38,6 +40,7 @@ CHUNK_CYCLES = 6_000  # less work than this is not worth handing to another thre
 WAKE_CYCLES = 100_000  # nor is less than this worth waking one
 SEGMENT_CYCLES = 200_000_000  # between looks at Ctrl-C
 CHUNKS_PER_THREAD = 16
+KEPT_ARENA_BYTES = 1 << 17  # a compiled step keeps a smaller one for itself, since allocating it would show
 PREFETCHED_BYTES = range(1 << 14, 3 << 17)  # of a slice: less is not worth it, and more would not stay in the cache
 ALIGNMENT = 64
 
@@ -103,85 +106,118 @@ def _cycles(algorithm: Algorithm) -> float:
     return points * work / lanes / 2 + algorithm.traffic() / 32
 
 
-class CPUExecutable(Executable):
-    """The plan as a table for the driver, cut into segments between host steps."""
+class _Place(NamedTuple):
+    """A launch in the table."""
 
+    word: int
+    algorithm: Algorithm
+    repeats: int
+    sharers: int  # the threads that can work on it
+
+
+class _Table:
+    """A plan as words for the driver, on one pool. It is cut into segments where Python has something to do."""
+
+    def __init__(self, plan: Plan, fixed: bool) -> None:
+        self.pool, self.fixed = current_pool(), fixed
+        self.arena_bytes = plan.arena_bytes + self.pool.threads * plan.thread_bytes
+        self.spare_arena: dict[str, Storage] = {}
+        self.keeps_arena = fixed and 0 < self.arena_bytes < KEPT_ARENA_BYTES
+        self.places: list[_Place] = []
+        words: list[int] = []
+        cuts: list[tuple[int, HostStep | None]] = []
+        built: dict[Any, tuple[int, list[int], int, float]] = {}  # a loop launches one algorithm many times
+        total = at_cut = 0.0
+        for position, step in enumerate(plan.steps):
+            if total - at_cut > SEGMENT_CYCLES and position <= plan.first_write:
+                cuts.append((len(words), HostStep("Poll", poll, []) if fixed else None))
+                at_cut = total
+            if isinstance(step, HostStep):
+                cuts.append((len(words), step))
+            else:
+                total += self._add_phase(words, step, FIRST_BLOB + plan.blobs, built)
+        cuts.append((len(words), None))
+        self.wakes = total > WAKE_CYCLES
+        self.words = np.array(words, np.int64)
+        ends = [self.words.ctypes.data + 8 * end for end in (0, *(end for end, _ in cuts))]
+        flushes = fixed and plan.writes_state  # denormals would slow a training step as its gradients shrink
+        self._headers = np.array([(self.pool.address, *span, flushes) for span in pairwise(ends)], np.int64)
+        self.segments = [(header.ctypes.data, step) for header, (_, step) in zip(self._headers, cuts, strict=True)]
+
+    def _add_phase(self, words: list[int], phase: Phase, zero_slot: int, built: dict[Any, Any]) -> float:
+        """Returns a guess at its cycles. Sizes are offsets from `zero_slot`, and the numbers lie after that slot."""
+        start, cycles, repeats, starts = len(words), 0.0, max(phase.slices, 1), []
+        words += [0, 0]
+        for (algorithm, pointers), ahead in zip(phase.launches, _needed_next(phase), strict=True):
+            pointers += ahead
+            stretches = tuple([pointer.per_slice for pointer in ahead])
+            key = id(algorithm), stretches  # they decide the layout of the arguments, and differ between turns
+            if key not in built:
+                kernel, sizes, items = schedule(algorithm, host_target(), self.fixed, stretches)
+                built[key] = native.kernel_address(kernel), sizes, items, _cycles(algorithm)
+            address, sizes, items, each = built[key]
+            cycles += each * repeats
+            starts.append((len(words), algorithm))
+            length = driver.LAUNCH_WORDS + driver.ARGUMENT_WORDS * (len(pointers) + len(sizes))
+            words += [length, address, items, bool(phase.slices), 0]
+            for slot, offset, per_slice, per_thread in pointers:
+                words += [slot, offset + 8 * (zero_slot + 1) * (slot == NUMBERS), per_slice, per_thread]
+            for size in sizes:
+                words += [zero_slot, size, 0, 0]
+        chunks = _chunks(phase, items, cycles, self.pool.threads)
+        words[start : start + 2] = len(words) - start, chunks
+        self.places += [_Place(*launch, repeats, min(self.pool.threads, chunks)) for launch in starts]
+        return cycles
+
+
+class CPUExecutable(Executable):
     def __init__(self, ctx: Context, plan: Plan, fixed: bool) -> None:
         self.ctx, self.plan, self.fixed = ctx, plan, fixed
         self.constants = np.frombuffer(plan.constants or bytes(8), np.uint8)
         self.constants_address = self.constants.ctypes.data
-        self.zero_slot = FIRST_BLOB + plan.blobs  # sizes are offsets from this slot
-        self.pack = struct.Struct(f"={self.zero_slot}Q8x{plan.number_format}").pack
-        self.table = self._tabulate(current_pool())
-
-    def _tabulate(self, pool: Pool) -> _Table:
-        words: list[int] = []
-        places: list[tuple[int, Algorithm, int]] = []
-        cuts: list[tuple[int, HostStep | None]] = []
-        built: dict[Any, tuple[int, list[int], int, float]] = {}  # a loop launches one algorithm many times
-        total = since_cut = 0.0
-        for position, step in enumerate(self.plan.steps):
-            if isinstance(step, HostStep):
-                cuts.append((len(words), step))
-                continue
-            if since_cut > SEGMENT_CYCLES and position <= self.plan.first_write:
-                cuts.append((len(words), None))
-                since_cut = 0
-            start, cycles = len(words), 0.0
-            words += [0, 0]
-            for (algorithm, pointers), ahead in zip(step.launches, _needed_next(step), strict=True):
-                pointers += ahead
-                stretches = tuple([pointer.per_slice for pointer in ahead])
-                key = id(algorithm), stretches  # they decide the layout of the arguments, and differ between turns
-                if key not in built:
-                    kernel, sizes, items = schedule(algorithm, host_target(), self.fixed, stretches)
-                    built[key] = native.kernel_address(kernel), sizes, items, _cycles(algorithm)
-                address, sizes, items, each = built[key]
-                cycles += each * max(step.slices, 1)
-                places.append((len(words), algorithm, max(step.slices, 1)))
-                length = driver.LAUNCH_WORDS + driver.ARGUMENT_WORDS * (len(pointers) + len(sizes))
-                words += [length, address, items, bool(step.slices), 0]
-                for slot, offset, per_slice, per_thread in pointers:
-                    words += [slot, offset + 8 * (self.zero_slot + 1) * (slot == NUMBERS), per_slice, per_thread]
-                for size in sizes:
-                    words += [self.zero_slot, size, 0, 0]
-            words[start : start + 2] = len(words) - start, _chunks(step, items, cycles, pool.threads)
-            total, since_cut = total + cycles, since_cut + cycles
-        arena_bytes = self.plan.arena_bytes + pool.threads * self.plan.thread_bytes
-        return _Table(pool, words, [*cuts, (len(words), None)], places, arena_bytes, total > WAKE_CYCLES)
+        self.pack = struct.Struct(f"={FIRST_BLOB + plan.blobs}Q8x{plan.number_format}").pack
+        self.table = _Table(plan, fixed)
 
     def run(self, blobs: Sequence[Blob], numbers: Sequence[float]) -> None:
         table = self.table
-        pool = table.pool
-        if pool is not shared.pool:
-            table = self.table = self._tabulate(current_pool())
-            pool = table.pool
+        if table.pool is not shared.pool:
+            table = self.table = _Table(self.plan, self.fixed)
+        pool, arena = table.pool, None
         if table.wakes and pool.sleepers:
             pool.wake()
-        arena = self.ctx.provide(Storage(table.arena_bytes)) if table.arena_bytes else None
-        addresses = [blob.storage.ptr + blob.offset * blob.layout.itemsize for blob in blobs]
-        bases = self.pack(0, self.constants_address, arena.ptr if arena else 0, *addresses, *numbers)
-        for start, end, host_step in table.segments:
-            pool.drive(pool.address, start, end, bases)
-            if host_step is None or (host_step.guards and arena and _all_passed(host_step, arena)):
-                continue
-            host_step.function(*host_step.blobs(arena, blobs))
+        if table.keeps_arena:
+            arena = table.spare_arena.pop("arena", None)  # in one step, since other threads may run it too
+        if arena is None and table.arena_bytes:
+            arena = self.ctx.provide(Storage(table.arena_bytes))
+        words = [0, self.constants_address, arena.ptr if arena else 0]
+        for blob in blobs:
+            words.append(blob.storage.ptr + blob.offset * blob.layout.itemsize if blob.offset else blob.storage.ptr)
+        bases = self.pack(*words, *numbers)
+        for segment, host_step in table.segments:
+            pool.drive(segment, bases)
+            if host_step is not None and not (host_step.guards and arena and _all_passed(host_step, arena)):
+                host_step.function(*host_step.blobs(arena, blobs))
+        if arena and table.keeps_arena:
+            table.spare_arena["arena"] = arena
 
     def measure(self, blobs: Sequence[Blob], numbers: Sequence[float]) -> list[Timing]:
-        table = self.table = self._tabulate(current_pool())
-        table.pool.state[driver.PROFILING] = 1
+        if self.table.pool is not shared.pool:
+            self.table = _Table(self.plan, self.fixed)
+        table = self.table
+        counters = [place.word + driver.LAUNCH_TICKS for place in table.places]
+        table.words[counters], table.pool.state[driver.PROFILING] = 0, 1
         start = time.perf_counter()
         try:
             self.run(blobs, numbers)
         finally:
             table.pool.state[driver.PROFILING] = 0
         seconds = time.perf_counter() - start
-        ticks = [int(table.words[place + driver.LAUNCH_TICKS]) for place, _, _ in table.places]
         # A launch that one thread runs alone holds up the others, so its ticks count in full.
-        shares = [tick / sharers for tick, sharers in zip(ticks, table.sharers(), strict=True)]
+        shares = table.words[counters] / [place.sharers for place in table.places]
+        times = (shares * (seconds / (shares.sum() or 1))).tolist()
         return [
-            Timing(algorithm.name, seconds * share / (sum(shares) or 1), algorithm, repeats)
-            for share, (_, algorithm, repeats) in zip(shares, table.places, strict=True)
+            Timing(place.algorithm.name, taken, place.algorithm, place.repeats)
+            for taken, place in zip(times, table.places, strict=True)
         ]
 
 
@@ -220,30 +256,3 @@ def _chunks(phase: Phase, items: int, cycles: float, threads: int) -> int:
     if threads == 1 or wanted < 2:
         return 1
     return min(items, wanted if wanted < threads else threads * min(CHUNKS_PER_THREAD, max(1, wanted // threads // 4)))
-
-
-class _Table:
-    def __init__(
-        self,
-        pool: Pool,
-        words: list[int],
-        cuts: list[tuple[int, HostStep | None]],
-        places: list[tuple[int, Algorithm, int]],
-        arena_bytes: int,
-        wakes: bool,
-    ) -> None:
-        self.pool, self.places, self.arena_bytes, self.wakes = pool, places, arena_bytes, wakes
-        self.words = np.array(words, np.int64)
-        address, starts = self.words.ctypes.data, [0] + [end for end, _ in cuts]
-        self.segments = [
-            (address + 8 * start, address + 8 * end, step) for start, (end, step) in zip(starts, cuts, strict=False)
-        ]
-
-    def sharers(self) -> list[int]:
-        """For each launch, how many threads can work on it."""
-        counts, phase, end = [], 0, 0
-        for place, _, _ in self.places:
-            while place >= end:
-                phase, end = end, end + int(self.words[end])
-            counts.append(min(self.pool.threads, int(self.words[phase + 1])))
-        return counts

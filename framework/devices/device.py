@@ -53,6 +53,7 @@ class Device:
 
 current_index: dict[str, int] = {}  # by kind: what a device without an index stands for
 _default = Device("cpu")
+_contexts: dict[tuple[str, int], Context] = {}
 
 
 @cache
@@ -60,7 +61,7 @@ def _context(kind: str, index: int) -> Context:
     if kind == "cpu" and index:
         raise RuntimeError(f"there is no device cpu:{index}; all cores together are the device cpu")
     context: Context = _module(kind).open_context(Device(kind, None if kind == "cpu" else index))
-    return context
+    return _contexts.setdefault((kind, index), context)  # threads that miss the cache together must get the same one
 
 
 def available_devices() -> list[Device]:

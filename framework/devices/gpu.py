@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-import signal
 import struct
 import threading
 import time
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
@@ -20,6 +19,7 @@ import numpy as np
 from framework.devices.blob import Blob, Layout, Storage
 from framework.devices.context import Context
 from framework.devices.device import Device
+from framework.devices.interrupts import Interrupts
 from framework.devices.launch import ARENA, CONSTANTS, NUMBERS, PASSED, Executable, HostStep, Plan, Pointer, Timing
 from framework.dtypes import arithmetic_type, int64
 from framework.kernels.algorithm import Algorithm, IndexMap, Step
@@ -123,22 +123,6 @@ def _flag_algorithm() -> Algorithm:
 _FLAG = _flag_algorithm()
 
 
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C back, so that it cannot leave state half updated."""
-    handler, held = signal.getsignal(signal.SIGINT), []
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    signal.signal(signal.SIGINT, lambda *args: held.append(args))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if held:
-            handler(*held[0])
-
-
 class GPUExecutable(Executable):
     """Each word of each command is a fixed offset from one of a run's bases: 0, a slot's address, or a number.
 
@@ -172,7 +156,7 @@ class GPUExecutable(Executable):
                 segment.host = step
                 self.segments.append(Segment())
         self.bases, self.offsets = np.array(self._words, np.int64).reshape(-1, 2).T.copy()
-        self.shield = _uninterrupted if plan.first_write < len(plan.steps) - 1 else nullcontext
+        self.shield = Interrupts if plan.first_write < len(plan.steps) - 1 else nullcontext
         functions = ctx.functions([kernel for kernel, _, _ in self._schedules.values()])
         for segment in self.segments:
             kernels = [command.kernel for command in segment.commands]

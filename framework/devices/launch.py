@@ -74,6 +74,10 @@ class Plan:
     thread_bytes: int = 0  # of arena that each thread needs for itself, after `arena_bytes`
     first_write: int = 0  # the first step that changes state; from there on nothing may interrupt the program
 
+    @property
+    def writes_state(self) -> bool:
+        return self.first_write < len(self.steps)
+
 
 class Timing(NamedTuple):
     """What one launch, or one host step, took."""

@@ -13,7 +13,7 @@ from framework.kernels.cpu.kernel import CPUKernel
 from framework.kernels.cpu.target import Target, host_target
 
 _lock = threading.RLock()
-_addresses: dict[CPUKernel, int] = {}
+_addresses: dict[object, list[int]] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
@@ -61,21 +61,20 @@ def _engine() -> Any:
 
 def load(description: object, render: Callable[[str], str], *symbols: str) -> list[int]:
     """The addresses of `symbols`. `render` gets the text that replaces {} in their names, and returns the source."""
-    import llvmlite
-    import llvmlite.binding as llvm
-
-    name = kernel_cache.digest((description, host_target(), llvmlite.__version__))
     with _lock:
-        code = kernel_cache.fetch(name, lambda: build_object(render(name), host_target()))
-        _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
-        _engine().finalize_object()
-        return [_engine().get_function_address(symbol.format(name)) for symbol in symbols]
+        addresses = _addresses.get(description)
+        if addresses is None:
+            import llvmlite
+            import llvmlite.binding as llvm
+
+            name = kernel_cache.digest((description, host_target(), llvmlite.__version__))
+            code = kernel_cache.fetch(name, lambda: build_object(render(name), host_target()))
+            _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+            _engine().finalize_object()
+            addresses = _addresses[description] = [_engine().get_function_address(s.format(name)) for s in symbols]
+        return addresses
 
 
 def kernel_address(kernel: CPUKernel) -> int:
-    with _lock:
-        address = _addresses.get(kernel)
-        if address is None:
-            symbol = kernel.algorithm.name + "_{}"
-            address = _addresses[kernel] = load(kernel, lambda name: kernel.render(symbol.format(name)), symbol)[0]
-        return address
+    symbol = kernel.algorithm.name + "_{}"
+    return load(kernel, lambda name: kernel.render(symbol.format(name)), symbol)[0]

@@ -39,7 +39,7 @@ def default_thread_count() -> int:
 def _routines() -> tuple[Any, Any]:
     drive, work = native.load("driver", lambda _: driver.render_driver(host_target()), "drive", "work")
     word = ctypes.c_void_p
-    return ctypes.CFUNCTYPE(None, word, word, word, word)(drive), ctypes.CFUNCTYPE(None, word, word, word)(work)
+    return ctypes.CFUNCTYPE(None, word, word)(drive), ctypes.CFUNCTYPE(None, word, word, word)(work)
 
 
 class Pool:

@@ -6,12 +6,14 @@ import atexit
 import faulthandler
 import os
 import signal
+import subprocess
 import sys
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from math import inf
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,18 @@ from framework.devices.pool import default_thread_count, get_num_threads, set_nu
 SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "WORLD_SIZE")
 SPIN_SECONDS = 0.001  # a rank that waits longer sleeps between looks, and so leaves its core to the others
 DRAIN_SECONDS = 0.2  # for the launcher to pass on an error's text before it is told to end the job
+
+
+@contextmanager
+def _bounded_wait(seconds: float) -> Iterator[None]:
+    """Around the import of MPI, which waits for all ranks, in C."""
+    with ExitStack() as stack:
+        faulthandler.dump_traceback_later(seconds, exit=True, file=2)
+        stack.callback(faulthandler.cancel_dump_traceback_later)
+        if int(os.environ.get("MPI_LOCALNRANKS") or 1) > 1:
+            command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("neighbours.py")), str(os.getpid())]
+            stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE))
+        yield
 
 
 class World:
@@ -45,13 +59,11 @@ class World:
         started = max(int(os.environ.get(name) or 1) for name in SIZE_VARIABLES)
         if self._comm is not None or (started == 1 and "PMIX_RANK" not in os.environ):
             return
-        faulthandler.dump_traceback_later(self.timeout, exit=True, file=2)  # the import waits for all ranks, in C
         try:
-            from mpi4py import MPI
+            with _bounded_wait(self.timeout):
+                from mpi4py import MPI
         except ImportError as error:
             raise RuntimeError("a job of several processes needs MPI: pip install 'fusegrad[mpich]'") from error
-        finally:
-            faulthandler.cancel_dump_traceback_later()
         if MPI.COMM_WORLD.size < started:
             raise RuntimeError(
                 f"{started} processes were started, but MPI sees {MPI.COMM_WORLD.size}; start them with the mpiexec "

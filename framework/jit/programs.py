@@ -7,6 +7,7 @@ from collections import Counter, OrderedDict, deque
 from dataclasses import dataclass
 
 from framework.devices import Context
+from framework.devices.interrupts import poll
 from framework.graph.program import Program
 from framework.graph.tape import Tape
 
@@ -53,11 +54,16 @@ class Programs:
             if program is not None:
                 self._known.move_to_end(key)
             elif self._is_free(tape) or self._has_earned(hash(key)):
-                program = self._known[key] = Program(ctx, tape, kept, fixed=True)
+                program = self._known[key] = self.build(ctx, tape, kept)
                 self.builds += 1
                 if len(self._known) > MOST_PROGRAMS:
                     self._known.popitem(last=False)
         return Run(ctx, entries, kept, program, reason)
+
+    def build(self, ctx: Context, tape: Tape, kept: tuple[int, ...]) -> Program:
+        """It may take long and changes no state, so Ctrl-C need not wait for it."""
+        poll()
+        return Program(ctx, tape, kept, fixed=True)
 
     def _is_free(self, tape: Tape) -> bool:
         if self._free_calls >= FREE_CALLS or self._free.total() >= FREE_BUILDS:

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
+import gc
 import threading
 from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
 
 from framework.devices import Blob, Layout, Storage
+from framework.devices.interrupts import Interrupts
 from framework.dtypes import uint8
 from framework.graph.lower import CheckFailedError
 from framework.graph.tape import Tape
-from framework.jit.interrupts import Interrupts
 from framework.jit.programs import Programs, Run
 from framework.jit.unfused import run_unfused
-from framework.math import Assign
 from framework.math.dispatch import Call, local, modes, snapshot
-from framework.math.operand import wrap
+from framework.math.operand import Operand
 from framework.math.source_lines import Line, users_line
 
 MOST_ENTRIES = 20_000  # a longer tape is run in pieces, which bounds the time to compile each
@@ -44,6 +43,26 @@ class Journal:
         self.grads = []
 
 
+class NeverComputed:
+    """Takes the place of the tape for the storages of a failed step, so that every use of them raises."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.cause = f"{type(error).__name__}: {error}".removesuffix(": ")
+
+    def flush(self) -> None:
+        raise RuntimeError(
+            f"this tensor was never computed, because the compiled step that made it failed ({self.cause}); "
+            "make it again"
+        )
+
+
+def _forget_gradients(failure: NeverComputed) -> None:
+    """Eager code would not have set them, and training must be able to go on. Nothing else lists their owners."""
+    for found in gc.get_objects():
+        if issubclass(type(found), Operand) and found._grad is not None and found._grad.blob.storage.tape is failure:
+            found._grad = None
+
+
 class Recorder(Tape):
     """Another thread that reads a pending tensor runs the tape itself, hence the lock."""
 
@@ -56,26 +75,24 @@ class Recorder(Tape):
         self.runs: list[Run] = []
         self.journal: Journal | None = None
         self._unfused = 0
-        self._interrupts: Interrupts | None = None
+        self._interrupts = Interrupts(self._is_busy)
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         state = local.state
-        interrupts = self._interrupts = Interrupts(self._is_busy)
-        try:
-            state.tape = self
-            return function(*args, **kwargs)
-        finally:
-            state.tape = None
+        with self._interrupts:
             try:
+                state.tape = self
+                return function(*args, **kwargs)
+            finally:
+                state.tape = None
                 self.flush(None)
                 self.programs.review(self.runs)
-            finally:
-                self._interrupts = None
-                interrupts.close()
 
     def _is_busy(self, frame: FrameType | None) -> bool:
-        """Whether state is about to be written, or the framework is in the middle of something."""
+        """Whether state is about to be written, or the framework is in the middle of something other than a build."""
         while frame is not None and frame.f_code is not Recorder.call.__code__:
+            if frame.f_code is Programs.build.__code__:
+                return not self._interrupts.may_stop
             if frame.f_code in (Recorder.append.__code__, Recorder.flush.__code__):
                 return True
             frame = frame.f_back
@@ -148,53 +165,48 @@ class Recorder(Tape):
                 setattr(tape, name, getattr(self, name))
                 setattr(self, name, empty)
             self.check_lines = {}
-            alive, error, line = tape.alive(), None, None
+            written = [tape.found[~slot].storage for slot in tape.written if slot < 0]
+            alive = tape.alive()
+            owed = alive.copy()
             try:
-                self._run(tape, alive, reason and f"{reason} at {users_line()}")
-            except CheckFailedError as failure:
-                # As in eager code, what came before the check takes effect, and nothing after it.
-                self._zero(alive.values())
-                if not failure.state_changed:
-                    run_unfused(tape, alive, failure.entry)
-                error, line = failure.error, lines.get(failure.entry)
-            except BaseException:
-                self._zero(alive.values())
+                self._run(tape, alive, owed, lines, reason and f"{reason} at {users_line()}")
+            except BaseException as error:
+                failure = NeverComputed(error)
+                for storage in owed.values():
+                    storage.tape = failure
+                _forget_gradients(failure)
                 raise
             finally:  # only now, so that another thread which reads one of them waits for the lock
-                for storage in [tape.found[~slot].storage for slot in tape.written if slot < 0] + [*alive.values()]:
-                    storage.tape = None
-        if error is not None and line is not None:
-            line.throw(error)
-        if error is not None:
-            raise error
+                for storage in (*written, *alive.values()):
+                    if type(storage.tape) is not NeverComputed:
+                        storage.tape = None
         if self._unfused >= MOST_UNFUSED and reason is _READ and local.state.tape is self:
             local.state.tape = None
-        if self._interrupts is not None and reason is not None:
+        # A step that is cut anywhere but at a read may be in the middle of its update.
+        self._interrupts.may_stop = reason is _READ or (self._interrupts.may_stop and not written)
+        if reason is not None and self._interrupts.may_stop:
             self._interrupts.deliver()
 
-    def _run(self, tape: Tape, alive: dict[int, Storage], reason: str | None) -> None:
+    def _run(
+        self, tape: Tape, alive: dict[int, Storage], owed: dict[int, Storage], lines: dict[int, Line], why: str | None
+    ) -> None:
+        """If it fails, `owed` is left with those of the `alive` storages that were not computed."""
         if self.journal is not None:
             self.journal.tape, self.journal.alive = tape, alive
-        run = self.programs.find(self.ctx, tape, tuple(alive), reason)
+        run = self.programs.find(self.ctx, tape, tuple(alive), why)
         self._unfused = 0 if run.program else self._unfused + 1
         if len(self.runs) < MOST_RUNS:
             self.runs.append(run)
-        if run.program is None:
-            run_unfused(tape, alive, len(tape.entries))
-        else:
+        try:
+            if run.program is None:
+                return run_unfused(tape, owed, len(tape.entries))
             whole = Layout(self.ctx, uint8, ())  # a program needs only to know where a storage starts
             outputs = [Blob(self.ctx.provide(storage), whole) for storage in alive.values()]
-            run.program.run(tape.found + outputs, tape.numbers)
-
-    def _zero(self, storages: Any) -> None:
-        """Tensors that a failed step never computed must still be safe to read. Zero is also fresh optimizer state."""
-        with modes(tape=None, listeners=[]):
-            for storage in storages:
-                if self._unfused and storage.ptr is not None:
-                    continue  # an unfused run gives memory only to finished results
-                with contextlib.suppress(MemoryError):
-                    if storage.ptr is None:
-                        self.ctx.provide(storage)
-                    target = wrap(Blob(storage, Layout(self.ctx, uint8, (storage.nbytes,))))
-                    target._uncounted = True
-                    Assign(target, 0)
+            return run.program.run(tape.found + outputs, tape.numbers)
+        except CheckFailedError as failure:
+            if not failure.state_changed:  # as in eager code, what came before the check takes effect
+                run_unfused(tape, owed, failure.entry)
+            error, line = failure.error, lines.get(failure.entry)
+        if line is not None:
+            line.throw(error)
+        raise error

@@ -8,14 +8,19 @@ import sys
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import partial
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from framework.devices import Blob, Layout, Storage
+from framework.devices.interrupts import Interrupts
 from framework.devices.launch import HostStep
 from framework.dtypes import uint8
 from framework.graph.lower import CheckFailedError
-from framework.jit.guard import Guard, Held, Place
+from framework.jit.data_guard import Held, numbers_at
+from framework.jit.facts import Place
+from framework.jit.guard import Guard
+from framework.jit.pieces import function_of
 from framework.jit.programs import Programs, Run
 from framework.jit.purity import UnsafeError, is_constant, same
 from framework.jit.recorder import Journal
@@ -26,6 +31,7 @@ from framework.math.records import CallNode
 from framework.math.writes import AssignBackward
 
 FACTS_PER_CALL = 300  # a longer guard would cost about as much as recording
+FACTS_PER_STATEMENT = 50
 _LASTING = (type, Call, Function, FunctionType, Layout, ModuleType, Programs)
 _NODE_CONSTANTS = ("call", "plan", "compiler", "base", "window", "value")
 
@@ -73,6 +79,11 @@ class Trial:
     changes: list[tuple[Place, Any, Any]] = dataclasses.field(default_factory=list)  # with the old value and the new
 
 
+def _uninterrupted(run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    with Interrupts():
+        return run(args, kwargs)
+
+
 class Writer:
     """Users' names reach the source only as quoted strings."""
 
@@ -81,12 +92,14 @@ class Writer:
         self.tape, self.alive = trial.journal.tape, trial.journal.alive
         self.names = dict(self.guard.names)
         self.paths = [fact.path for fact in self.guard.facts]
-        self.lines: list[str] = []
+        self.lines: list[str] = []  # each a whole statement
+        self._recycled: list[Place] = []  # gradients whose memory the program may write over
         self._unfilled: list[Any] = []
         self._nodes: list[Node] = []
         self._late: list[str] = []  # lines that need every tensor filled
         self._outputs: dict[Storage, str] = {}
         self._unclaimed = set(self.alive.values())
+        self._replaced = self._replaced_gradients()
 
     def write(self) -> Replay:
         guard, runs = self.guard, self.trial.runs
@@ -96,27 +109,35 @@ class Writer:
             raise UnsafeError("it checks indices after it has changed state")
         if len(guard.facts) > FACTS_PER_CALL * (len(self.tape.entries) + 2):
             raise UnsafeError("it reaches so many objects that recording is quicker than checking them")
-        self.lines += ["try:", *(f"    {fact.line}" for fact in guard.facts)]
-        self.lines += ["except (AttributeError, LookupError, TypeError, ValueError):", self._miss("its state")]
+        unexpected = f"except (AttributeError, LookupError, TypeError, ValueError): {self._miss('its state')}"
+        for start in range(0, len(guard.facts), FACTS_PER_STATEMENT):
+            facts = guard.facts[start : start + FACTS_PER_STATEMENT]
+            self.lines.append("\n".join(["try:", *(f"    {fact.line}" for fact in facts), unexpected]))
         blobs = [self._found(blob, ~position in self.tape.written) for position, blob in enumerate(self.tape.found)]
         blobs += map(self._output, self.alive.values())
         for storage, version in self.trial.versions.items():
             if storage.version != version:
                 self.lines.append(f"{self._storage(storage)}.version += {storage.version - version}")
-        rates = {id(place.get()): name for name, place in guard.rates.items()}
-        numbers = [rates.get(id(number)) or self.constant(number) for number in self.tape.numbers]
-        self.lines += ["try:", f"    {self.constant(program.run)}([{', '.join(blobs)}], [{', '.join(numbers)}])"]
-        self.lines += ["except CheckFailedError:", self._miss("the range of an index")]
+        scheduled = {id(x): source for place in guard.scheduled for source, x in numbers_at(place).items()}
+        names = {key: self._bind(source) for key, source in scheduled.items()}
+        numbers = [names.get(id(number)) or self.constant(number) for number in self.tape.numbers]
+        spoiled = "".join(f"{place.source} = None; " for place in self._recycled)
+        self.lines.append(
+            f"try: {self.constant(program.executable.run)}([{', '.join(blobs)}], [{', '.join(numbers)}])\n"
+            f"except CheckFailedError: {self._miss('the range of an index')}\n"
+            f"except BaseException: {spoiled}raise"
+        )
         self._leave_objects()
         values = {f"c{number}": value for number, value in enumerate(guard.constants)}
         values |= {f"table_{name}": vars(value) for name, value in values.items() if isinstance(value, type)}
         values |= _TOOLS | {"fixed": guard.fixed_storages, "provide": runs[0].ctx.provide}
-        exec(compile("\n    ".join(["def replay(args, kwargs):", *self.lines]), "<replay>", "exec"), values)
-        return Replay(values.pop("replay"), self.paths, runs)
+        run = function_of(self.lines, values)
+        changes_state = program.plan.writes_state or self.trial.changes
+        return Replay(partial(_uninterrupted, run) if changes_state else run, self.paths, runs)
 
     def _miss(self, path: str) -> str:
         self.paths.append(path)
-        return f"    return {len(self.paths) - 1}"
+        return f"return {len(self.paths) - 1}"
 
     def _bind(self, source: str) -> str:
         name = f"w{len(self.lines)}"
@@ -141,8 +162,8 @@ class Writer:
         # With no Python in between, shared memory can be read where it is, if nothing shared is written.
         blob = journal.copies.get(blob.storage, blob)
         storage = self._storage(blob.storage)
-        self.lines.append(f"if {storage}.tape is not None{f' or {storage}.shared' * written}:")
-        self.lines.append(self._miss(f"who else uses {self._held(blob.storage).path}"))
+        miss = self._miss(f"who else uses {self._held(blob.storage).path}")
+        self.lines.append(f"if {storage}.tape is not None{f' or {storage}.shared' * written}: {miss}")
         return self._blob(blob)
 
     def _blob(self, blob: Blob) -> str:
@@ -161,30 +182,28 @@ class Writer:
     def _output(self, storage: Storage) -> str:
         """New memory; or, for a gradient, that of the old one, if nothing else can reach that or will miss it."""
         fresh = f"provide(Storage({storage.nbytes}))"
-        inputs = {blob.storage for blob in (*self.tape.found, *self.trial.journal.copies.values())}
-        for place, old, new in self.trial.changes:
-            if (
-                not place.is_grad
-                or old is None
-                or new is None
-                or new.blob.storage is not storage
-                or id(new) in self.names
-            ):
-                continue
-            plain = len(vars(new)) == 1 and type(new) is Operand.result_type and not new.blob.offset
-            plain &= new.blob.layout.is_dense and new.blob.layout.nbytes == storage.nbytes
-            if (
-                plain
-                and not any(old is each for each in self.trial.journal.outlasting)
-                and old.blob.storage not in inputs
-            ):
-                held = self._held(old.blob.storage)
-                if held.tensor is old and old.blob.layout is new.blob.layout and len(vars(old)) == 1 and not held.fixed:
-                    return self._recycle(held, new, fresh)
-        self._outputs[storage] = self._bind(
-            f"Blob({fresh}, {self.constant(Layout(self.trial.runs[0].ctx, uint8, ()))})"
-        )
+        if storage in self._replaced:
+            place, old, new = self._replaced[storage]
+            self._recycled.append(place)
+            return self._recycle(self._held(old.blob.storage), new, fresh)
+        whole = Layout(self.trial.runs[0].ctx, uint8, ())  # a program needs only to know where a storage starts
+        self._outputs[storage] = self._bind(f"Blob({fresh}, {self.constant(whole)})")
         return self._outputs[storage]
+
+    def _replaced_gradients(self) -> dict[Storage, tuple[Place, Any, Any]]:
+        """By the new one's storage: plain gradients that take the place of a like one, which the step never needs."""
+        journal, found = self.trial.journal, {}
+        needed = {blob.storage for blob in (*self.tape.found, *journal.copies.values())}
+        needed |= {old.blob.storage for old in journal.outlasting if old is not None}
+        for place, old, new in self.trial.changes:
+            if place.is_grad and old is not None and new is not None and id(new) not in self.names:
+                layout, held = new.blob.layout, self._held(old.blob.storage)
+                plain = len(vars(new)) == len(vars(old)) == 1 and type(new) is Operand.result_type
+                whole = layout.is_dense and layout.nbytes == new.blob.storage.nbytes and not new.blob.offset
+                free = held.tensor is old and not held.fixed and old.blob.storage not in needed
+                if plain and whole and free and old.blob.layout is layout:
+                    found[new.blob.storage] = place, old, new
+        return found
 
     def _recycle(self, old: Held, new: Operand, fresh: str) -> str:
         storage, blob = self._bind(f"{old.blob}.storage"), f"b{len(self.lines)}"
@@ -192,13 +211,13 @@ class Writer:
         self.names[id(new)] = tensor
         self._unclaimed.discard(new.blob.storage)
         alone = f"refs({old.name}) == refs({old.blob}) == refs({storage}) == {_SOLE} and not weak_refs({old.name})"
-        self.lines += [
-            f"if {alone} and not ({storage}.shared or {storage}.tape or {old.blob}.offset):",
-            f"    {tensor}, {blob} = {old.name}, {old.blob}",
-            "else:",
-            f"    {tensor} = new({self.constant(type(new))})",
-            f"    {tensor}.blob = {blob} = Blob({fresh}, {self.constant(new.blob.layout)})",
-        ]
+        self.lines.append(
+            f"if {alone} and not ({storage}.shared or {storage}.tape or {old.blob}.offset):\n"
+            f"    {tensor}, {blob} = {old.name}, {old.blob}\n"
+            "else:\n"
+            f"    {tensor} = new({self.constant(type(new))})\n"
+            f"    {tensor}.blob = {blob} = Blob({fresh}, {self.constant(new.blob.layout)})"
+        )
         return blob
 
     # ---- objects ----

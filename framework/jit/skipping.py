@@ -111,8 +111,9 @@ class Skipper:
             return None
 
     def _start(self, guard: Guard, recorder: Recorder) -> Trial:
-        for place in guard.rates.values():
-            place.put(float(repr(place.get())))  # an object of its own, by which to find it among the tape's numbers
+        for place in guard.scheduled:  # each number becomes an object of its own, by which to find it on the tape
+            value = place.get()
+            place.put(tuple([x * 1.0 for x in value]) if type(value) is tuple else value * 1.0)
         journal = recorder.journal = Journal()
         journal.grads = [(place.holder, old) for place, old in guard.variables if place.is_grad]
         return Trial(guard, journal, recorder.runs, {storage: storage.version for storage in guard.tensors})

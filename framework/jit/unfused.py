@@ -9,8 +9,8 @@ from framework.graph.lower import CheckFailedError
 from framework.graph.tape import Tape, places
 
 
-def run_unfused(tape: Tape, alive: dict[int, Storage], count: int) -> None:
-    """Run the first `count` entries. The results that are `alive` get their memory, and the rest are soon freed."""
+def run_unfused(tape: Tape, owed: dict[int, Storage], count: int) -> None:
+    """Run the first `count` entries. Results in `owed` get their memory and leave it; the rest are soon freed."""
     last_use = {slot: position for position, entry in enumerate(tape.entries) for slot in entry[1::2]}
     made: dict[int, Storage] = {}
     numbers, next_slot = iter(tape.numbers), 0
@@ -30,7 +30,7 @@ def run_unfused(tape: Tape, alive: dict[int, Storage], count: int) -> None:
                 raise CheckFailedError(error, position, state_changed=True) from None
             raise
         for slot, output in enumerate(outputs, next_slot):
-            made[slot] = output.storage.move_to(alive[slot]) if slot in alive else output.storage
+            made[slot] = output.storage.move_to(owed.pop(slot)) if slot in owed else output.storage
         next_slot += len(outputs)
         for slot in (*entry[1::2], *range(next_slot - len(outputs), next_slot)):
             if last_use.get(slot, position) <= position:

@@ -12,6 +12,8 @@ from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any
 
+PACKAGES = ("framework", "layers", "optim")
+
 
 class Trust(Enum):
     """How far the code of a module is known to depend on nothing but its arguments."""
@@ -57,10 +59,6 @@ class Usage:
     imports: bool = False
     dynamic: bool = False
 
-    def add(self, other: Usage) -> None:
-        for name, value in vars(other).items():
-            setattr(self, name, getattr(self, name) | value)
-
 
 @lru_cache(4096)
 def _usage(code: CodeType, lines: frozenset[int]) -> Usage:
@@ -102,10 +100,19 @@ class Watch:
 
     def __init__(self) -> None:
         self.visits: dict[tuple[int, int], Visit] = {}
+        self.ran_backward = False
 
     @property
     def size(self) -> int:
-        return sum(len(visit.lines) for visit in self.visits.values())
+        return self.ran_backward + sum(len(visit.lines) for visit in self.visits.values())
+
+    def usage(self, *trusts: Trust) -> Usage:
+        """That of all the code which is trusted so far."""
+        total = Usage()
+        for visit in self.visits.values():
+            for name, value in vars(visit.usage).items() if visit.trust in trusts else ():
+                setattr(total, name, getattr(total, name) | value)
+        return total
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         enter, collecting = self._enter, gc.isenabled()
@@ -120,8 +127,9 @@ class Watch:
                 gc.enable()
 
     def _enter(self, frame: FrameType, event: str, argument: Any) -> Any:
-        trust = trust_in(str(frame.f_globals.get("__name__", "")))
+        trust = trust_in(module := str(frame.f_globals.get("__name__", "")))
         if trust is Trust.CORE:
+            self.ran_backward |= module == "framework.autograd.engine"
             return None
         key = id(frame.f_code), id(frame.f_globals)
         if key not in self.visits:

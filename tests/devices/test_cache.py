@@ -68,6 +68,25 @@ def test_a_folder_that_cannot_be_written_is_still_read(folder, monkeypatch, code
     assert [entry.name for entry in folder.iterdir()] == ["old"]
 
 
+@posix_only
+def test_a_process_that_the_system_lets_write_nothing_still_computes(folder):
+    """The limit on file sizes cuts writes short as a full disk does, and binds root too."""
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+    assert output_of(start("-B", "-c", f"{limit}; {SCRIPT}")) == "12.0"
+    assert not list(folder.iterdir())
+
+
+def test_a_folder_in_the_place_of_an_entry(folder):
+    (cache.folder() / "name").mkdir()
+    assert cache.fetch("name", lambda: b"built") == b"built"
+    assert [entry.name for entry in folder.iterdir()] == ["name"]
+
+
+def test_a_cache_that_is_deleted_while_in_use(folder):
+    cache.folder().rmdir()
+    assert cache.fetch("name", lambda: b"built") == b"built"
+
+
 def test_a_file_in_the_place_of_the_folder(folder):
     folder.touch()
     assert cache.fetch("name", lambda: b"built") == b"built"
@@ -82,8 +101,8 @@ def test_a_full_cache_loses_its_older_half(folder, monkeypatch):
     assert sorted(entry.name for entry in folder.iterdir()) == ["0", "1", "new"]
 
 
-def test_processes_share_a_cache_and_repair_it(folder):
-    assert [output_of(process) for process in [start("-c", SCRIPT) for _ in range(3)]] == ["12.0"] * 3
+def test_eight_processes_share_a_cache_and_repair_it(folder):
+    assert [output_of(process) for process in [start("-c", SCRIPT) for _ in range(8)]] == ["12.0"] * 8
     entries = {entry: entry.read_bytes() for entry in folder.iterdir()}
     assert entries and not any(entry.suffix for entry in entries)
     for entry, data in entries.items():

@@ -1,5 +1,7 @@
 """Layouts, and the allocator."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -21,15 +23,6 @@ def test_too_large_an_allocation_is_an_error_that_leaves_all_else_working(run):
     assert step(fw.ones(1), 2).tolist() == [2, 2]
 
 
-def test_a_tensor_that_a_failed_step_never_got_memory_for_raises_when_used():
-    kept = []
-    with pytest.raises(MemoryError):
-        fw.compile(lambda x: kept.append(x.expand(2**55) + 1))(fw.ones(1))
-    for use in (lambda: kept[0][:2].tolist(), lambda: kept[0][:2] + 1):
-        with pytest.raises((MemoryError, RuntimeError, TypeError)):
-            use()
-
-
 @pytest.mark.parametrize("shape", [(2**40, 2**40), (-1,), (1,) * 33])
 def test_an_impossible_shape_is_refused(shape):
     with pytest.raises(RuntimeError):
@@ -46,7 +39,8 @@ def test_blocks_are_aligned_and_reused_only_once_freed():
     assert ctx.empty(layout).storage.ptr == address
 
 
-def test_growing_sizes_do_not_pile_up(monkeypatch):
+@pytest.mark.parametrize(("unit", "count"), [(1 << 20, 1), (1 << 7, 1000)], ids=["large", "many small"])
+def test_growing_sizes_do_not_pile_up(monkeypatch, unit, count):
     ctx, held = CPUContext(CPU), {}
 
     class Block:
@@ -57,9 +51,18 @@ def test_growing_sizes_do_not_pile_up(monkeypatch):
             del held[id(self)]
 
     monkeypatch.setattr(ctx, "reserve", lambda nbytes: (Block(nbytes), 64))
-    for mebibytes in range(1, 1000, 7):
-        ctx.empty(Layout(ctx, fw.uint8, (mebibytes << 20,)))
-    assert sum(held.values()) < 2 * 1000 << 20
+    for units in range(1, 1000, 7):
+        [ctx.empty(Layout(ctx, fw.uint8, (units * unit,))) for _ in range(count)]
+    assert sum(held.values()) < 2 * 1000 * unit * count
+
+
+def test_no_python_runs_when_memory_is_freed():
+    """Python swallows a Ctrl-C that arrives in a finalizer."""
+    tensor, events = fw.ones(3), []
+    sys.setprofile(lambda frame, event, argument: events.append(event))
+    del tensor
+    sys.setprofile(None)
+    assert "call" not in events
 
 
 def test_an_array_keeps_its_tensors_memory():

@@ -1,6 +1,7 @@
 """The thread pool: the same bits at any count, and no hang among Python's threads and processes."""
 
 import multiprocessing
+import operator
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,8 +9,12 @@ import numpy as np
 import pytest
 
 import framework as fw
+import layers as nn
+import layers.functional as F
+import optim
+from benchmarks import workloads
 from framework import math as M
-from framework.devices import pool
+from framework.devices import device, pool
 from tests.devices.scripts import output_of, start
 
 
@@ -64,6 +69,20 @@ def test_several_python_threads_share_the_pool(compiled):
     assert together == [work(scale) for scale in (0.0, 1.0, 2.0, 3.0)] * 5
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_threads_train_at_once_as_they_do_alone(compiled):
+    def prepare(seed):
+        fw.manual_seed(seed)
+        model, optimizer, arrays = workloads.tiny(fw, nn, F, optim, np.random.default_rng(seed), batch=512)
+        train = fw.compile(workloads.step_of(model, optimizer, F), disable=not compiled)
+        return lambda: bits([train(*map(fw.tensor, arrays)) for _ in range(12)] + [*model.parameters()])
+
+    fw.set_num_threads(3)
+    with ThreadPoolExecutor(4) as executor:
+        together = list(executor.map(operator.call, [prepare(seed) for seed in range(4)]))
+    assert together == [prepare(seed)() for seed in range(4)]
+
+
 def test_threads_may_build_the_same_kernel_at_once():
     barrier = threading.Barrier(4)
 
@@ -79,9 +98,13 @@ CHILDREN = """
 import multiprocessing, sys
 import framework as fw
 
+largest = fw.compile(lambda x: (x @ x).max())
+
 def work(size):
     fw.set_num_threads(2) if sys.argv[1] == "spawn" else None
-    return (fw.ones(size, size) @ fw.ones(size, size)).max().item()
+    x = fw.ones(size, size)
+    (result,) = {(x @ x).max().item(), *(largest(x).item() for _ in range(6))}  # a forked child inherits a replay
+    return result
 
 if __name__ == "__main__":
     fw.set_num_threads(3)
@@ -109,6 +132,32 @@ def test_a_bad_count_is_refused(count):
         fw.set_num_threads(count)
 
 
-def test_kernels_leave_the_callers_denormals_alone():
-    assert (fw.tensor([1e-30]) * 1e-10).item() == 0
-    assert np.float32(1e-30) * np.float32(1e-10) > 0
+@pytest.mark.parametrize("size", [1, 1 << 20], ids=["on the caller", "on the workers"])
+def test_only_compiled_steps_that_write_state_flush_denormals(size):
+    fw.set_num_threads(3)
+    small, product = fw.full((size,), 1e-30), np.float32(1e-30) * np.float32(1e-10)
+    for _ in range(3):
+        assert not fw.compile(lambda x: x.mul_(1e-10))(small.clone()).numpy().any()
+        for result in (small * 1e-10, small.clone().mul_(1e-10), fw.compile(lambda x: x * 1e-10)(small)):
+            assert (result.numpy() == product).all()
+        assert np.float32(1e-30) * np.float32(1e-10) == product > 0
+
+
+def test_retired_workers_end():
+    for count in (4, 2, 5, 3):
+        fw.set_num_threads(count)
+        assert (fw.ones(256, 256) @ fw.ones(256, 256)).max().item() == 256
+    workers = [thread for thread in threading.enumerate() if thread.name == "fusegrad"]
+    fw.set_num_threads(1)
+    for thread in workers:
+        thread.join(60)
+    assert workers and not any(thread.is_alive() for thread in workers)
+
+
+def test_threads_that_open_a_device_at_once_get_the_same_context(monkeypatch):
+    barrier = threading.Barrier(2)
+    monkeypatch.setattr(device, "_contexts", {})
+    monkeypatch.setattr("framework.devices.opencl.open_context", lambda _: [barrier.wait(60)])
+    with ThreadPoolExecutor(2) as executor:
+        first, second = executor.map(lambda _: fw.device("opencl:999").ctx, range(2))
+    assert first is second

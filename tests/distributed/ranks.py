@@ -317,7 +317,9 @@ if __name__ == "__main__":
         raise ValueError("rank one's own error")
     if sys.argv[1] == "never_joins" and os.environ["PMI_RANK"] == "1":
         sys.exit()
-    dist.init_process_group(timeout=timedelta(seconds=1) if sys.argv[1] == "never_joins" else None)
+    if sys.argv[1] == "comes_late" and os.environ["PMI_RANK"] == "1":
+        time.sleep(60)
+    dist.init_process_group(timeout=timedelta(seconds=1) if sys.argv[1] == "comes_late" else None)
     for name in sys.argv[1:]:
         globals()[name]()
         dist.barrier()

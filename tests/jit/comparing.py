@@ -1,6 +1,7 @@
 """Compares what a compiled run and an eager one gave."""
 
 import numpy as np
+import pytest
 
 import framework as fw
 
@@ -14,6 +15,14 @@ def plain_values(results):
     if isinstance(results, fw.Tensor):
         return [results.detach().double().numpy(), np.array([results.requires_grad, *results.stride()])]
     return [np.array(np.nan if results is None else results)]
+
+
+def assert_never_computed(tensors, cause):
+    uses = fw.Tensor.tolist, fw.Tensor.numpy, repr, lambda x: x + 1, lambda x: x.add_(1), fw.compile(fw.neg)
+    for tensor in tensors:
+        for use in uses:
+            with pytest.raises(RuntimeError, match=f"never computed.*{cause}"):
+                use(tensor)
 
 
 def assert_same(got, want):

@@ -40,8 +40,8 @@ BINARY = (
 )  # fmt: skip
 REDUCTIONS = (
     "{a}.sum({ds}, keepdim={flag})", "{a}.mean({ds}, keepdim={flag})", "{a}.amax({ds}, keepdim={flag})", "{a}.mean()",
-    "{a}.min({d})[0]", "{a}.var({ds}, correction=0, keepdim={flag})", "{a}.logsumexp({d})", "{a}.argmax({d})",
-    "{a}.tanh().prod({d})", "({a} > 0.3).any({d})",
+    "{a}.min({d})[0]", "{a}.var({ds}, correction=0, keepdim={flag})", "{a}.logsumexp({d})", "{a}.tanh().prod({d})",
+    "({a} + ramp({a})).argmax({d})", "({a} > 0.3).any({d})",
 )  # fmt: skip
 VIEWS = (
     "{a}.permute({order})", "{a}.transpose({d}, -1)", "{a}[{slices}]", "{a}[{slices}]", "{a}.reshape({shape})",
@@ -89,7 +89,11 @@ def namespace(library, functional, nudge=0.0, draw=0):
     def integers(seed, shape, high):
         return library.tensor(np.asarray(np.random.default_rng(seed).integers(0, high, shape)))
 
-    return {"fw": library, "F": functional, "floats": floats, "integers": integers}
+    def ramp(like):
+        """Differs at every place, to part elements that would tie but for rounding, however the inputs are nudged."""
+        return library.tensor(np.random.default_rng(0).uniform(0, 1, tuple(like.shape)))
+
+    return {"ramp": ramp, "fw": library, "F": functional, "floats": floats, "integers": integers}
 
 
 def overlaps(tensor):

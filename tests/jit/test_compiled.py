@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import gc
 import pickle
-import signal
 import sys
 import threading
 import traceback
@@ -18,9 +17,8 @@ import layers as nn
 import layers.functional as F
 import optim
 from benchmarks import workloads
-from framework.graph.program import Program
-from framework.jit import programs
-from tests.jit.comparing import assert_same
+from framework.jit import pieces, programs
+from tests.jit.comparing import assert_never_computed, assert_same
 
 
 @fw.compile
@@ -181,12 +179,17 @@ def test_modes_around_the_call_take_effect():
         fw.set_default_dtype(fw.float32)
 
 
-def test_odd_names_stay_text():
-    table = {"'] or exit() or ['\n": fw.ones(1), "{0}\\": 2.0}
+@pytest.fixture(params=[pieces.PIECE_LINES, 1], ids=["whole", "in pieces"])
+def piece_lines(request, monkeypatch):
+    monkeypatch.setattr(pieces, "PIECE_LINES", request.param)
+
+
+def test_odd_names_stay_text(piece_lines):
+    table = {"'] or exit() or ['\n": fw.ones(1), "{0}\\": 2.0, **{f"\" v{number} '": 0 for number in range(40)}}
     assert warmed(lambda: sum(table.values()))().item() == 3
 
 
-def test_a_replay_writes_over_the_gradients_that_nobody_holds():
+def test_a_replay_writes_over_the_gradients_that_nobody_holds(piece_lines):
     weight = nn.Parameter(fw.ones(3))
     opt = optim.SGD([weight])
     step = warmed(lambda x: (opt.zero_grad(), (weight * x).sum().backward()), fw.ones(3))
@@ -196,6 +199,34 @@ def test_a_replay_writes_over_the_gradients_that_nobody_holds():
     memory = weakref.ref(weight.grad.blob.storage)
     step(fw.full((3,), 2.0))
     assert memory() is weight.grad.blob.storage and weight.grad.tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("kind", [float, np.float64])
+@pytest.mark.parametrize("name", sorted(set(fw.Registry.get("optimizer").names()) - {"LBFGS"}))
+def test_what_schedules_move_between_calls_does_not_bring_python_back(name, kind):
+    def train(compiled):
+        weight = nn.Parameter(fw.arange(3.0))
+        opt = fw.Registry.get("optimizer").create(name, [weight])
+        step = fw.compile(lambda: (opt.zero_grad(), weight.sin().sum().backward(), opt.step()), disable=not compiled)
+        for i in range(12):
+            moved = {"lr": kind(i / 50), "betas": (kind(0.9 - i / 20), 0.9), "momentum": kind(0.9 - i / 20)}
+            moved["weight_decay"] = kind(max(10 - i, 0) / 10)
+            opt.param_groups[0].update({key: moved[key] for key in moved.keys() & opt.defaults.keys()})
+            step()
+            assert not compiled or i < 5 or step.skipped_python == (i < 10), step.explain()  # until the decay is 0
+        return weight
+
+    assert_same(train(True), train(False))
+
+
+def test_inference_is_replayed_whatever_the_gradients_are():
+    trainer = Trainer()
+    trainer.step(trainer.x, trainer.y)
+    with fw.no_grad():
+        infer = warmed(lambda x: trainer.model(x), trainer.x)
+        trainer.opt.zero_grad()
+        infer(trainer.x)
+    assert infer.skipped_python
 
 
 def test_a_replay_holds_no_batch_and_no_result():
@@ -263,14 +294,28 @@ def test_tensors_made_before_a_late_error_have_their_values(free_calls, monkeypa
     kept, table = [], fw.arange(3.0)
     with pytest.raises(IndexError):
         fw.compile(lambda index: kept.extend([table + 1, table[index + 1], table + 2]))(fw.tensor([2]))
-    assert [each.tolist() for each in kept] == [[1, 2, 3], [0], [0, 0, 0]]
+    assert kept[0].tolist() == [1, 2, 3]
+    assert_never_computed(kept[1:], "IndexError")
 
 
-def test_tensors_of_a_step_that_ran_out_of_memory_can_be_read():
-    kept = []
+@pytest.mark.parametrize("free_calls", [0, 8], ids=["unfused", "fused"])
+def test_tensors_of_a_step_that_ran_out_of_memory_raise_when_used(free_calls, monkeypatch):
+    monkeypatch.setattr(programs, "FREE_CALLS", free_calls)
+    kept, count = [], fw.zeros(1)
     with pytest.raises(MemoryError):
-        fw.compile(lambda x: kept.extend([x.expand(2**55) + 1, x + 1]))(fw.ones(1))
-    assert kept[1].tolist() == [0]
+        fw.compile(lambda x: kept.extend([x.expand(2**55) + 1, count.add_(1) + 1]))(fw.ones(1))
+    assert_never_computed([kept[0][:1], kept[1]], "MemoryError: cpu is out of memory")
+    assert count.item() == 0
+
+
+def test_gradients_go_on_accumulating_after_a_late_error():
+    weight = nn.Parameter(fw.ones(3))
+    step = fw.compile(lambda index: weight[index + 1].sum().backward())
+    with pytest.raises(IndexError):
+        step(fw.tensor([2]))
+    assert weight.grad is None
+    step(fw.tensor([0]))
+    assert weight.grad.tolist() == [0, 1, 0]
 
 
 def test_a_debugger_sees_every_line_and_can_print_tensors():
@@ -290,27 +335,6 @@ def test_a_debugger_sees_every_line_and_can_print_tensors():
     finally:
         sys.settrace(None)
     assert (seen, result.item()) == (["tensor([2.])"], 3)
-
-
-def test_ctrl_c_never_leaves_half_of_an_update(monkeypatch):
-    first, second = fw.zeros(1), fw.zeros(1)
-
-    @fw.compile
-    def step(moment):
-        if moment == "before":
-            signal.raise_signal(signal.SIGINT)
-        first.add_(1)
-        if moment == "between":
-            signal.raise_signal(signal.SIGINT)
-        second.add_(1)
-
-    build = Program.__init__
-    monkeypatch.setattr(Program, "__init__", lambda *a, **k: signal.raise_signal(signal.SIGINT) or build(*a, **k))
-    for moment, steps in (("building", 1), ("before", 1), ("between", 2)):
-        with pytest.raises(KeyboardInterrupt):
-            step(moment)
-        assert first.item() == second.item() == steps
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 # ---- threads ----

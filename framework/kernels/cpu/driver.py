@@ -1,7 +1,8 @@
 """The native code that runs a table of launches, on the calling thread and on the pool's workers.
 
-A table is a list of int64 words. It holds phases, which run one after another:
+A table is a list of int64 words. One call runs a segment of it, whose phases run one after another:
 
+    segment:  pool, address of the first phase, end address, whether denormal results are flushed to zero
     phase:    words in the phase, chunks, launches...
     launch:   words in the launch, kernel address, items, whether sliced, clock ticks (when profiling), arguments...
     argument: slot, offset, step per chunk, step per thread
@@ -24,12 +25,17 @@ from framework.kernels.builder import Index, Value
 from framework.kernels.cpu.target import Target
 from framework.kernels.llvm import POINTER, LLVMBuilder, typed
 
-PHASE_WORDS, LAUNCH_WORDS, ARGUMENT_WORDS = 2, 5, 4
+SEGMENT_WORDS, PHASE_WORDS, LAUNCH_WORDS, ARGUMENT_WORDS = 4, 2, 5, 4
 LAUNCH_TICKS = 4
 # Words of the pool's shared state. What different threads write lies on different cache lines.
 LINE = 16
-THREADS, PHASE, BASES, PROFILING, OWNED, DONE, FIRST_LANE = 0, 1, 2, 3, LINE, 2 * LINE, 3 * LINE
+THREADS, PHASE, BASES, FLUSHES, PROFILING, OWNED, DONE, FIRST_LANE = 0, 1, 2, 3, 4, LINE, 2 * LINE, 3 * LINE
 SPINS_PER_YIELD = 256
+X86_CONTROL, X86_FLUSH, ARM_FLUSH = (
+    0x1F80,
+    1 << 15,
+    1 << 24,
+)  # the default floating-point mode, and the bit that flushes
 
 
 class _Routine(LLVMBuilder):
@@ -74,21 +80,26 @@ class _Routine(LLVMBuilder):
         with self.branch(self.binary("eq", spins % SPINS_PER_YIELD, SPINS_PER_YIELD - 1)):
             self.invoke("SwitchToThread" if "windows" in self.target.triple else "sched_yield", [], int32, pure=False)
 
-    @contextmanager
-    def flushing_denormals(self) -> Iterator[None]:
-        """Denormal results would make a step many times slower as gradients shrink."""
+    def set_float_mode(self, flushes: Value) -> None:
+        """IEEE arithmetic, whatever mode another library has left the thread in, but for flushing if that is 1."""
         if self.target.is_x86:
-            saved, changed = self.allocate(int32, 1), self.allocate(int32, 1)
+            mode = self.allocate(int32, 1)
+            self.store(mode, int32, self.convert("trunc", self.index(flushes * X86_FLUSH + X86_CONTROL), int32))
+            self.invoke("llvm.x86.sse.ldmxcsr", [mode], None)
+        else:
+            self.invoke("llvm.aarch64.set.fpcr", [self.index(flushes * ARM_FLUSH)], None)
+
+    @contextmanager
+    def restoring_float_mode(self) -> Iterator[None]:
+        if self.target.is_x86:
+            saved = self.allocate(int32, 1)
             self.invoke("llvm.x86.sse.stmxcsr", [saved], None)
-            self.store(changed, int32, self.op("or", (self.load(saved, int32), self.const(1 << 15, int32)), int32))
-            self.invoke("llvm.x86.sse.ldmxcsr", [changed], None)
             yield
             self.invoke("llvm.x86.sse.ldmxcsr", [saved], None)
         else:
-            control = self.invoke("llvm.aarch64.get.fpcr", [], int64, pure=False)
-            self.invoke("llvm.aarch64.set.fpcr", [self.binary("or", control, 1 << 24)], None)
+            saved = self.invoke("llvm.aarch64.get.fpcr", [], int64, pure=False)
             yield
-            self.invoke("llvm.aarch64.set.fpcr", [control], None)
+            self.invoke("llvm.aarch64.set.fpcr", [saved], None)
 
 
 def _run_launch(code: _Routine, launch: Value, bases: Value, chunk: Value, chunks: Value, thread: Value) -> None:
@@ -136,6 +147,8 @@ def _take_chunks(code: _Routine, pool: Value, thread: Value) -> None:
             lane = seen.get()
             with code.branch(code.swap(pool, word, lane, code.op("select", (own, lane + (1 << 32), lane - 1), int64))):
                 chunk = code.op("select", (own, lane // (1 << 32), code.index(lane % (1 << 32) - 1)), int64)
+                with code.branch(code.binary("eq", finished.get(), 0)):
+                    code.set_float_mode(code.read(pool, FLUSHES))
                 code.run("@run_chunk", pool, code.read(pool, PHASE), code.read(pool, BASES), chunk, thread)
                 finished.set(finished.get() + 1)
     with code.branch(code.binary("ne", finished.get(), 0)):
@@ -145,7 +158,7 @@ def _take_chunks(code: _Routine, pool: Value, thread: Value) -> None:
 def _work(code: _Routine, pool: Value, thread: Value, patience: Value) -> None:
     """A worker's life: it returns, to sleep in Python, once it has found nothing `patience` times in a row."""
     idle = code.variable(code.index(0))
-    with code.flushing_denormals(), code.repeat(lambda: code.binary("lt", idle.get(), patience)):
+    with code.restoring_float_mode(), code.repeat(lambda: code.binary("lt", idle.get(), patience)):
         lane = code.read(pool, thread * LINE + FIRST_LANE)
         code.pause(idle.get())
         idle.set(idle.get() + 1)
@@ -154,17 +167,23 @@ def _work(code: _Routine, pool: Value, thread: Value, patience: Value) -> None:
             idle.set(code.index(0))
 
 
-def _drive(code: _Routine, pool: Value, start: Value, end: Value, bases: Value) -> None:
-    """Run the phases from `start` to `end`. Slot 0 is `bases` itself, which also holds the run-time numbers."""
+def _drive(code: _Routine, segment: Value, bases: Value) -> None:
+    """Slot 0 is `bases` itself, which also holds the run-time numbers."""
+    with code.restoring_float_mode():
+        code.run("@run_phases", *(code.read(segment, word) for word in range(SEGMENT_WORDS)), bases)
+
+
+def _run_phases(code: _Routine, pool: Value, start: Value, end: Value, flushes: Value, bases: Value) -> None:
+    code.set_float_mode(flushes)
     code.write(bases, 0, bases)
     cursor, threads = code.variable(start), code.read(pool, THREADS)
     owner = code.swap(pool, OWNED, 0, 1)  # a second Python thread does its work alone
-    with code.flushing_denormals(), code.repeat(lambda: code.binary("lt", cursor.get(), end)):
+    with code.repeat(lambda: code.binary("lt", cursor.get(), end)):
         phase = cursor.get()
         chunks = code.read(phase, 1)
         shared = code.op("and", (owner, code.binary("lt", 1, code.least(chunks, threads))), bool_)
         with code.branch(shared):
-            for word, value in ((PHASE, phase), (BASES, bases), (DONE, 0)):
+            for word, value in ((PHASE, phase), (BASES, bases), (FLUSHES, flushes), (DONE, 0)):
                 code.write(pool, word, value)
             with code.loop(0, threads) as thread:
                 first, last = ((chunks * lane + threads - 1) // threads for lane in (thread, thread + 1))
@@ -182,10 +201,10 @@ def _drive(code: _Routine, pool: Value, start: Value, end: Value, bases: Value) 
 
 
 def render_driver(target: Target) -> str:
-    """One module with `drive(pool, start, end, bases)` and `work(pool, thread, patience)`."""
+    """One module with `drive(segment, bases)` and `work(pool, thread, patience)`."""
     declarations: set[str] = set()
     functions = []
-    routines: list[Callable[..., None]] = [_run_launch, _run_chunk, _take_chunks, _work, _drive]
+    routines: list[Callable[..., None]] = [_run_launch, _run_chunk, _take_chunks, _work, _run_phases, _drive]
     for routine in routines:
         code = _Routine(target)
         args = [Value(code, f"%arg{position}", int64) for position in range(routine.__code__.co_argcount - 1)]
