@@ -16,7 +16,7 @@ from framework.devices import Device as device, get_default_device, get_num_thre
 from framework import math
 from framework.math import set_default_dtype
 from framework.tensors import Size, Tensor
-from framework.tensors.arguments import name_functions as _name_functions
+from framework.tensors.public import publish as _publish
 from framework.tensors.conversion import *
 from framework.tensors.creation import *
 from framework.tensors.joining import *
@@ -46,7 +46,7 @@ __version__ = "0.1.0.dev0"
 is_floating_point = Tensor.is_floating_point
 numel = Tensor.numel
 
-_name_functions(globals())
+_publish(_import_module(__name__))
 
 _ELSEWHERE = {
     "nn": "for torch.nn, write `import layers as nn` and use nn",

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any
 
 from framework.dtypes import DType
 from framework.math.views import squeeze
 from framework.tensors import Tensor
-from framework.tensors.arguments import Ints, axes_of, choose, ints, numpy_names
+from framework.tensors.arguments import Ints, axes_of, choose, ints
 from framework.tensors.products import matmul
+from framework.tensors.public import publish
 from framework.tensors.reductions import vector_norm
 
 __all__ = ["matmul", "matrix_norm", "norm", "vector_norm"]
@@ -29,7 +31,6 @@ def matrix_norm(
     return extreme if keepdim else squeeze(extreme, *axes)
 
 
-@numpy_names
 def norm(
     input: Tensor, ord: Any = None, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -40,3 +41,6 @@ def norm(
     if len(axes) != 2:
         raise RuntimeError(f"a norm of order {ord} runs over one or two dims, got {len(axes)}; use vector_norm")
     return matrix_norm(input, ord, axes, keepdim, dtype=dtype)
+
+
+publish(sys.modules[__name__])

@@ -12,7 +12,7 @@ from framework.autograd.origins import tracked_backward
 from framework.devices import Storage
 from framework.math.dispatch import Call, local, modes
 from framework.math.history import Node, edge_of
-from framework.math.operand import FUNCTIONS, Operand
+from framework.math.operand import Operand
 from framework.math.records import CallNode, Composite
 from framework.math.writes import strided_copy
 
@@ -183,4 +183,4 @@ def differentiate_decomposition(
     return [next(found) if need else None for need in needs]
 
 
-FUNCTIONS["differentiate_decomposition"] = differentiate_decomposition
+CallNode.differentiate_decomposition = differentiate_decomposition

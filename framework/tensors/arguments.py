@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import operator
-from collections.abc import Callable, Sequence
-from types import FunctionType
-from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, TypeVar, cast
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 from framework.devices import Device, get_default_device
 
@@ -15,11 +13,9 @@ if TYPE_CHECKING:
 
 Number: TypeAlias = bool | int | float
 Value: TypeAlias = "Tensor | Number"
+Out: TypeAlias = "Tensor | None"
 Ints: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 DeviceLike: TypeAlias = Device | str | int | None
-F = TypeVar("F", bound=Callable[..., Any])
-
-_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 
 
 def ints(given: Sequence[Any], named: Ints | None = None) -> tuple[int, ...]:
@@ -77,24 +73,3 @@ def choose(function: str, argument: str, given: Any, choices: dict[Any, Any]) ->
     if given not in choices:
         raise ValueError(f"{function} takes {argument} from {list(choices)}, got {given!r}")
     return choices[given]
-
-
-def numpy_names(function: F) -> F:
-    """Let a function take NumPy's `axis` and `keepdims` for `dim` and `keepdim`, as PyTorch's do."""
-
-    @functools.wraps(function)
-    def renaming(*args: Any, **kwargs: Any) -> Any:
-        if "axis" in kwargs or "keepdims" in kwargs:
-            renamed = {_NUMPY_NAMES[name]: kwargs.pop(name) for name in _NUMPY_NAMES if name in kwargs}
-            return function(*args, **kwargs, **renamed)
-        return function(*args, **kwargs)
-
-    return cast(F, renaming)
-
-
-def name_functions(namespace: dict[str, Any]) -> None:
-    """Name the functions that factories made after their place in a module, so that errors and pickle can find them."""
-    for name, function in namespace.items():
-        if isinstance(function, FunctionType) and ("<locals>" in function.__qualname__ or function.__name__[0] == "_"):
-            function.__name__ = function.__qualname__ = name
-            function.__module__ = namespace["__name__"]

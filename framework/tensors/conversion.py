@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from framework import dtypes
 from framework import math as M
 from framework.devices import Device
@@ -54,7 +56,9 @@ _RANGES = {
     dtypes.int8: (-(2**7), 2**7 - 1),
     dtypes.int16: (-(2**15), 2**15 - 1),
     dtypes.int32: (-(2**31), 2**31 - 1),
+    dtypes.int64: (-(2**63), 2**63 - 1),
     dtypes.float16: (-65504, 65504),
+    dtypes.float32: (-(2 - 2**-23) * 2.0**127, (2 - 2**-23) * 2.0**127),
 }
 CPU = Device("cpu")
 
@@ -86,6 +90,8 @@ def checked_dtype(dtype: Any) -> DType:
 
 def checked_number(number: Any, dtype: DType) -> Any:
     """A number to fill a tensor with, unless it would wrap around or become infinite in this element type."""
+    if not isinstance(number, (float, int, np.number, np.bool_)):
+        raise TypeError(f"expected a number, got {type(number).__name__} {number!r}")
     if dtype in _RANGES and not _RANGES[dtype][0] <= number <= _RANGES[dtype][1]:
         if not dtype.is_floating_point or math.isfinite(number):
             raise RuntimeError(f"{number} does not fit in {dtype.name}; use a smaller number or a wider type")

@@ -153,7 +153,7 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Opt
     """The numbers from `start` up to but not including `end`, `step` apart. `arange(n)` counts from 0."""
     bounds = (0, start, step) if end is None else (start, end, step)
     start, end, step = (bound.item() if hasattr(bound, "item") else bound for bound in bounds)
-    if step == 0 or not 0 <= (end - start) / step < math.inf:
+    if not 0 < abs(step) or not 0 <= (end - start) * math.copysign(1, step) < math.inf:
         raise RuntimeError(f"arange cannot go from {start} to {end} in steps of {step}")
     whole = all(isinstance(bound, int) for bound in (start, end, step))
 

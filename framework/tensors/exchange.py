@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import copy
+from ctypes import c_bool, c_float, c_int64
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from framework import dtypes
 from framework import math as M
-from framework.devices import Device
-from framework.tensors.conversion import clone, cpu
+from framework.devices import Blob, Device
+from framework.tensors.conversion import CPU, cpu
 from framework.tensors.creation import tensor
 
 if TYPE_CHECKING:
     from framework.tensors.tensor import Tensor
 
 _DLPACK_DEVICE_CODES = {"cpu": 1, "cuda": 2, "opencl": 4}
+_SCALARS: dict[Any, Any] = {dtypes.bool_: c_bool, dtypes.int64: c_int64, dtypes.float32: c_float}
 
 
 def as_array(input: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -39,10 +41,15 @@ def as_index(input: Tensor) -> int:
 
 
 def deep_copy(input: Tensor, memo: dict[int, Any]) -> Tensor:
-    """`copy.deepcopy(tensor)`: new memory, with a copy of the gradient and of any attributes."""
+    """`copy.deepcopy(tensor)`, with its gradient and attributes. Views of one storage stay views of its one copy."""
     if not input.is_leaf:
         raise RuntimeError("only a tensor without a history can be deep-copied; call detach() first")
-    copied = memo[id(input)] = _wrap(type(input), clone(M.detach(input)), input.requires_grad)
+    storage, layout = input.blob.storage, input.blob.layout
+    if id(storage) not in memo:
+        whole = _wrap(type(input), Blob(storage, layout.view((storage.nbytes // layout.itemsize,))), False)
+        memo[id(storage)] = M.Transform(whole).blob.storage, storage  # kept, so that no other storage gets its id
+    blob = Blob(memo[id(storage)][0], layout, input.blob.offset)
+    copied = memo[id(input)] = _wrap(type(input), blob, input.requires_grad)
     copied._grad = copy.deepcopy(input._grad, memo)
     vars(copied).update(copy.deepcopy(_attributes(input), memo))
     return copied
@@ -62,6 +69,10 @@ def item(input: Tensor) -> Any:
     """The only element, as a Python number."""
     if input.blob.layout.numel != 1:
         raise RuntimeError(f"only one element can become a Python number, got shape {tuple(input.shape)}")
+    blob = input.blob
+    if blob.storage.ptr and blob.storage.tape is M.state().tape is None and blob.layout.ctx is CPU.ctx:
+        if scalar := _SCALARS.get(blob.layout.dtype):  # several times quicker than making an array
+            return scalar.from_address(blob.storage.ptr + blob.offset * blob.layout.itemsize).value
     return M.download(input).item()
 
 
@@ -92,7 +103,7 @@ def pickled(input: Tensor, protocol: Any) -> tuple[Any, ...]:
 
 def shallow_copy(input: Tensor) -> Tensor:
     """`copy.copy(tensor)`: the same memory."""
-    copied = _wrap(type(input), input, input.requires_grad)
+    copied = _wrap(type(input), input.blob, input.requires_grad)
     vars(copied).update(_attributes(input))
     return copied
 
@@ -113,11 +124,11 @@ def _attributes(input: Tensor) -> dict[str, Any]:
 
 
 def _unpickled(kind: type[Tensor], bits: np.ndarray, dtype: str, device: str, requires_grad: bool) -> Tensor:
-    return _wrap(kind, M.upload(bits.view(dtypes.BY_NAME[dtype].numpy), Device(device)), requires_grad)
+    return _wrap(kind, M.upload(bits.view(dtypes.BY_NAME[dtype].numpy), Device(device)).blob, requires_grad)
 
 
-def _wrap(kind: type[Tensor], source: Tensor, requires_grad: bool) -> Tensor:
-    """An instance of a Tensor subclass over the memory of `source`, whatever arguments its constructor takes."""
+def _wrap(kind: type[Tensor], blob: Blob, requires_grad: bool) -> Tensor:
+    """An instance of a Tensor subclass over a Blob, whatever arguments its constructor takes."""
     made = object.__new__(kind)
-    M.Operand.__init__(made, source.blob)
+    M.Operand.__init__(made, blob)
     return made.requires_grad_(requires_grad)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from framework import math as M
+from framework.math.dispatch import is_tracked
 from framework.math.writes import store_result
-from framework.tensors.arguments import Value
+from framework.tensors.arguments import Out, Value
 from framework.tensors.conversion import checked_number, clone, moved
+from framework.tensors.public import public
 
 if TYPE_CHECKING:
     from framework.tensors.tensor import Tensor
@@ -29,14 +32,20 @@ def fill_(input: Tensor, value: Value) -> Tensor:
 
 def zero_(input: Tensor) -> Tensor:
     """Set every element to zero."""
-    M.assign(input, 0)
-    return input
+    return copy_(input, 0)
 
 
-def store(out: Tensor, result: Tensor) -> Tensor:
-    """Write a result where `out=` or an in-place method wants it."""
+def store(out: Out, result: Tensor) -> Tensor:
+    """Write a result where `out=` or an in-place method wants it, if anywhere."""
+    if out is None:
+        return result
     store_result(out, result, "the function")
     return out
+
+
+def into_input(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The in-place form of a function that takes `out`, and whose gradient does not need its first argument."""
+    return functools.wraps(function)(lambda input, *args, **kwargs: function(input, *args, **kwargs, out=input))
 
 
 def updating(function: Any) -> Callable[..., Tensor]:
@@ -52,9 +61,10 @@ def updating(function: Any) -> Callable[..., Tensor]:
 def overwriting(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """The in-place form of any function whose result has the shape of its first argument."""
 
+    function = public(function)
+
     def method(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        operands = (each for each in (input, *args, *kwargs.values()) if isinstance(each, M.Operand))
-        gradient_may_need_old_values = M.state().grad_enabled and any(map(M.needs_grad, operands))
+        gradient_may_need_old_values = is_tracked(input, *args, *kwargs.values())
         return store(input, function(clone(input) if gradient_may_need_old_values else input, *args, **kwargs))
 
     method.__doc__ = f"`{function.__name__}` in place."
@@ -64,8 +74,10 @@ def overwriting(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 def reshaping(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """The in-place form of a view, such as `transpose_`: the tensor becomes that view of its former self."""
 
+    view = public(view)
+
     def method(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if not (M.needs_grad(input) and M.state().grad_enabled):
+        if not is_tracked(input):
             input.blob = view(input, *args, **kwargs).blob
         elif input.is_leaf:
             raise RuntimeError(f"a leaf that requires grad cannot be changed in place; use {view.__name__}")

@@ -8,18 +8,22 @@ from __future__ import annotations
 
 import math
 import operator
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from framework import dtypes
 from framework import math as M
+from framework.devices.blob import MOST_AXES, Layout
+from framework.math.dispatch import is_tracked, local
 from framework.math.pointwise import broadcast_shapes
-from framework.math.views import replaced
+from framework.math.records import View
+from framework.math.views import Window, replaced
 from framework.tensors.conversion import cast, checked_number, moved
 from framework.tensors.creation import tensor
-from framework.tensors.selection import argwhere, checked_index, masked_fill
+from framework.tensors.fusing import fused
+from framework.tensors.selection import checked_index, masked_fill, true_places
 from framework.tensors.views import flatten
 
 if TYPE_CHECKING:
@@ -27,15 +31,30 @@ if TYPE_CHECKING:
 
 _BASIC = {int, slice, type(None), type(Ellipsis)}
 
+Cut = tuple[int, int, int]  # an axis, and the count and step of what is kept along it
+Run = tuple[int, int]  # the first axis that an index tensor picks from, and how many a mask covers (0 for integers)
 
-@dataclass
-class _Picked:
-    """What index tensors pick: the places `index` along `axis` of `view`, once that is reshaped to `merged`."""
 
-    view: Tensor
-    merged: tuple[int, ...]
-    axis: int
-    index: Tensor
+def _cut_layout(in1: Layout, *, cuts: tuple[Cut, ...], shape: tuple[int, ...]) -> Window:
+    for axis, count, step in cuts:
+        in1, _ = M.Slice.definition(in1, axis=axis, start=0, count=count, step=step)
+    return M.Reshape.definition(in1, shape=shape)
+
+
+_Cut = View(_cut_layout, "Cut")
+
+
+def _window(input: Tensor, cuts: tuple[Cut, ...], starts: Sequence[int], shape: tuple[int, ...]) -> Tensor:
+    """Slice and reshape. Where nothing follows the steps, they are one call that serves every start."""
+    state = local.state
+    if state.listeners or (state.grad_enabled and M.needs_grad(input)):
+        for (axis, count, step), start in zip(cuts, starts, strict=True):
+            input = M.Slice(input, axis, start, count, step)
+        return input if cuts and shape == input.blob.layout.shape else M.Reshape(input, shape)
+    view, strides = _Cut.dispatch((input, cuts, shape)), input.blob.layout.strides
+    for place, start in enumerate(starts if view.blob.layout.numel else ()):
+        view.blob.offset += start * strides[cuts[place][0]]
+    return view
 
 
 def _item(item: Any, input: Tensor) -> Any:
@@ -53,7 +72,7 @@ def _item(item: Any, input: Tensor) -> Any:
         found = item.dtype.name if isinstance(item, M.Operand) else type(item).__name__
         raise IndexError(f"an index is made of integers, slices, None, ... and integer or bool tensors, got {found}")
     if item.dtype.kind == "i":
-        return item if item.ndim else M.download(item).item()  # one integer makes a view, so its value is needed now
+        return moved(item, input.device) if item.ndim else item.item()  # one integer makes a view, so it is read now
     return cast(moved(item, input.device), dtypes.bool_)  # type: ignore[arg-type]
 
 
@@ -66,27 +85,31 @@ def _width(item: Any) -> int:
 
 def _apply_basic(input: Tensor, index: Any) -> tuple[Tensor, dict[int, Tensor]]:
     """The view that the basic parts of an index make, and the tensors of the index by their first axis in it."""
-    items = index if type(index) is tuple else tuple(index) if isinstance(index, tuple) else (index,)
+    sizes = input.blob.layout.shape
+    if type(index) is int and sizes and 0 <= index < sizes[0]:  # how data sets are read
+        return _window(input, ((0, 1, 1),), (index,), sizes[1:]), {}
+    items = index if isinstance(index, tuple) else (index,)
     if not _BASIC.issuperset(map(type, items)):
         items = tuple([_item(item, input) for item in items])
-    sizes, view, axis = input.blob.layout.shape, input, 0
-    spare = len(sizes) - sum(map(_width, items))
+    axis, spare = 0, len(sizes) - sum(map(_width, items))
     if spare < 0:
         raise IndexError(f"too many indices for a tensor of shape {sizes}")
-    shape: list[int] = []
-    tensors: dict[int, Tensor] = {}
+    cuts, starts, shape, tensors = [], [], [], {}
     for item in items:
         if type(item) is int:
             if not -sizes[axis] <= item < sizes[axis]:
                 raise IndexError(f"index {item} is out of bounds for dim {axis} with size {sizes[axis]}")
-            view, axis = M.Slice(view, axis, item % sizes[axis], 1, 1), axis + 1
+            cuts.append((axis, 1, 1))
+            starts.append(item % sizes[axis])
+            axis += 1
         elif type(item) is slice:
             start, stop, step = item.indices(sizes[axis])
             if step < 0:
                 raise ValueError(f"a slice needs a positive step, got {step}; use flip to reverse a dim")
-            shape.append(len(range(start, stop, step)))
-            if shape[-1] != sizes[axis]:
-                view = M.Slice(view, axis, start, shape[-1], step)
+            shape.append(count := len(range(start, stop, step)))
+            if count != sizes[axis]:
+                cuts.append((axis, count, step))
+                starts.append(start)
             axis += 1
         elif item is None:
             shape.append(1)
@@ -101,39 +124,59 @@ def _apply_basic(input: Tensor, index: Any) -> tuple[Tensor, dict[int, Tensor]]:
             shape += covered or (1,)
             axis += len(covered)
     final = (*shape, *sizes[axis:])
-    if final != view.blob.layout.shape or (view is input and not tensors):
-        view = M.Reshape(view, final)
-    return view, tensors
+    return input if tensors and final == sizes and not cuts else _window(input, tuple(cuts), starts, final), tensors
 
 
-def _apply_tensors(view: Tensor, tensors: dict[int, Tensor]) -> _Picked:
-    """Combine index tensors and masks into one index along one axis."""
-    indices: dict[int, Tensor] = {}
+def _counted(tensors: dict[int, Tensor]) -> tuple[list[Tensor], tuple[Run, ...]]:
+    """Index tensors, with the places where it is true for each mask, and the axes that they pick from."""
+    indices, runs = [], []
     for first, item in tensors.items():
-        if item.dtype is dtypes.bool_:
-            indices.update(enumerate(argwhere(item).unbind(1), first))
-        else:
-            indices[first] = checked_index(item, view, first, from_end=True)
-    axes, sizes = list(indices), view.blob.layout.shape
-    start, index = axes[0], indices[axes[0]]
+        is_mask = item.dtype is dtypes.bool_
+        indices.append(true_places(item) if is_mask else item)
+        runs.append((first, item.ndim if is_mask else 0))
+    return indices, tuple(runs)
+
+
+def _merged(view: Tensor, indices: Sequence[Tensor], runs: Sequence[Run]) -> tuple[Tensor, Tensor, int, Tensor]:
+    """The view with the picked axes side by side; that with them merged into one; that axis; and an index along it."""
     try:
-        broadcast_shapes("an index", *(each.blob.layout.shape for each in indices.values()))
+        broadcast_shapes("an index", *(each.blob.layout.shape for each in indices))
     except RuntimeError as error:
         raise IndexError(error) from None
-    for axis in axes[1:]:
-        index = index * sizes[axis] + indices[axis]
+    sizes, axes, index = view.blob.layout.shape, list[int](), indices[0]
+    for part, (first, width) in zip(indices, runs, strict=True):
+        part = part if width else checked_index(part, view, first, from_end=True)
+        index = index * math.prod(sizes[first : first + (width or 1)]) + part if axes else part
+        axes += range(first, first + (width or 1))
+    start = axes[0]
     if axes[-1] - start >= len(axes):  # index tensors that are not neighbours put their result first
-        view, start = M.Permute(view, (*axes, *(axis for axis in range(len(sizes)) if axis not in indices))), 0
-    shape, stop = view.blob.layout.shape, start + len(axes)
-    return _Picked(view, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]), start, index)
+        view, start = M.Permute(view, (*axes, *(axis for axis in range(len(sizes)) if axis not in axes))), 0
+    return view, flatten(view, start, start + len(axes) - 1) if len(axes) > 1 else view, start, index
 
 
-def _merged(picked: _Picked) -> Tensor:
-    return picked.view if picked.view.shape == picked.merged else M.reshape(picked.view, picked.merged)
+@fused
+def _pick(view: Tensor, *indices: Tensor, runs: tuple[Run, ...]) -> Tensor:
+    _, merged, axis, index = _merged(view, indices, runs)
+    return M.Take(merged, index, axis)
+
+
+@fused
+def _put(view: Tensor, value: Tensor, *indices: Tensor, runs: tuple[Run, ...], mode: str) -> None:
+    view, target, axis, index = _merged(view, indices, runs)
+    merged, count = target.blob.layout.shape, index.numel()
+    shape = replaced(merged, axis, *index.shape)
+    source = M.reshape(M.Expand(_fitted(value, view, len(shape)), shape), replaced(merged, axis, count))
+    places = M.reshape(index, replaced((1,) * len(merged), axis, count))
+    if target.blob.storage is view.blob.storage and not (local.state.listeners or is_tracked(target, source)):
+        M.ScatterInto(target, places, source, axis, mode)  # costs what is written, not what is there
+    else:
+        M.assign(view, M.reshape(M.Scatter(target, places, source, axis, mode), view.blob.layout.shape))
 
 
 def _fitted(value: Any, view: Tensor, rank: int) -> Tensor:
     """A value to assign, with the type and device of `view`, and without leading 1s beyond `rank` dims."""
+    if isinstance(value, (int, float)):
+        return M.Set(checked_number(value, view.dtype), (), view.dtype, view.device)
     if not isinstance(value, M.Operand):
         value = tensor(value, dtype=view.dtype, device=view.device)
     shape = value.blob.layout.shape
@@ -153,17 +196,8 @@ def _write(input: Tensor, index: Any, value: Any, mode: str) -> None:
         if not isinstance(value, (list, tuple)):  # one value needs no count of the mask, so nothing is read
             mask = M.Reshape(mask, (*mask.shape, *(1,) * (view.ndim - first - mask.ndim)))
             return M.assign(view, masked_fill(view, mask, value if is_number else _fitted(value, view, 0)))
-    picked = _apply_tensors(view, tensors)
-    axis, count = picked.axis, picked.index.numel()
-    shape = replaced(picked.merged, axis, *picked.index.shape)
-    source = M.reshape(M.Expand(_fitted(value, view, len(shape)), shape), replaced(picked.merged, axis, count))
-    places = M.reshape(picked.index, replaced((1,) * len(picked.merged), axis, count))
-    target, state = _merged(picked), M.state()
-    watched = state.listeners or (state.grad_enabled and (target.requires_grad or source.requires_grad))
-    if target.blob.storage is view.blob.storage and not watched:
-        return M.ScatterInto(target, places, source, axis, mode)  # costs what is written, not what is there
-    result = M.Scatter(target, places, source, axis, mode)
-    return M.assign(picked.view, M.reshape(result, picked.view.blob.layout.shape))
+    indices, runs = _counted(tensors)
+    _put(view, _fitted(value, view, MOST_AXES), *indices, runs=runs, mode=mode)
 
 
 def get_item(input: Tensor, index: Any) -> Tensor:
@@ -171,8 +205,8 @@ def get_item(input: Tensor, index: Any) -> Tensor:
     view, tensors = _apply_basic(input, index)
     if not tensors:
         return view
-    picked = _apply_tensors(view, tensors)
-    return M.Take(_merged(picked), picked.index, picked.axis)
+    indices, runs = _counted(tensors)
+    return _pick(view, *indices, runs=runs)
 
 
 def index_put(input: Tensor, indices: tuple[Tensor, ...], values: Tensor, accumulate: bool = False) -> Tensor:

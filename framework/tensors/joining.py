@@ -11,7 +11,7 @@ from framework import dtypes
 from framework import math as M
 from framework.math.views import flip as reversed_view
 from framework.math.views import replaced
-from framework.tensors.arguments import Ints, axes_of, axis_of, ints, new_shape, numpy_names
+from framework.tensors.arguments import Ints, axes_of, axis_of, ints, new_shape
 from framework.tensors.conversion import cast
 from framework.tensors.sorting import searchsorted
 from framework.tensors.views import diagonal, expand, flatten, narrow, unsqueeze
@@ -46,16 +46,16 @@ def _above_diagonal(function: str, input: Tensor) -> Tensor:
     return M.Iota(columns, input.device) - M.Reshape(M.Iota(rows, input.device), (rows, 1))
 
 
-@numpy_names
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors along an existing dim. An empty vector joins with anything."""
-    dtype = functools.reduce(dtypes.promote_types, [each.dtype for each in _listed("cat", tensors)])
-    parts = [cast(each, dtype) for each in tensors if each.blob.layout.shape != (0,)]
-    if not parts:
-        return M.Concat([cast(each, dtype) for each in tensors], 0)
+    layouts = {each.blob.layout for each in _listed("cat", tensors)}
+    parts = tensors
+    if len(layouts) > 1:
+        dtype = functools.reduce(dtypes.promote_types, [layout.dtype for layout in layouts])
+        parts = [cast(each, dtype) for each in [each for each in tensors if each.blob.layout.shape != (0,)] or tensors]
     if not parts[0].ndim:
         raise RuntimeError("cat cannot join 0-d tensors; use stack")
-    return M.Concat(parts, axis_of(dim, parts[0].ndim))
+    return M.Concat(parts, 0 if parts[0].blob.layout.shape == (0,) else axis_of(dim, parts[0].ndim))
 
 
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
@@ -72,18 +72,17 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
 
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Lay the last dim along the diagonal of two new ones."""
-    widths = ((0, 0),) * (input.ndim - 1) + ((max(offset, 0), max(-offset, 0)),)
+    widths = ((0, 0),) * (input.ndim - 1) + (ints((max(offset, 0), max(-offset, 0))),)
     row = unsqueeze(M.Pad(input, 0, widths), -2)
     square = expand(row, replaced(row.shape, row.ndim - 2, row.shape[-1]))
     return M.Where(_above_diagonal("diag_embed", square) == offset, square, False).movedim((-2, -1), (dim1, dim2))
 
 
-@numpy_names
 def diff(
     input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
 ) -> Tensor:
     """Differences between neighbours along a dim, taken `n` times."""
-    if n < 0:
+    if operator.index(n) < 0:
         raise RuntimeError(f"diff cannot be taken {n} times")
     result = cat([each for each in (prepend, input, append) if each is not None] if n else [input], dim)
     subtract = operator.xor if result.dtype is dtypes.bool_ else operator.sub
@@ -96,7 +95,7 @@ def diff(
 def flip(input: Tensor, *axes: Ints, dims: Ints | None = None) -> Tensor:
     """A copy with the given dims reversed."""
     listed = ints(axes, dims)
-    for axis in axes_of(listed, input.ndim) if listed and input.numel() else ():
+    for axis in axes_of(listed, input.ndim) if listed else ():
         input = reversed_view(input, axis)
     return M.Transform(input)
 
@@ -118,13 +117,12 @@ def repeat(input: Tensor, *counts: Ints, repeats: Ints | None = None) -> Tensor:
     return M.Reshape(copies, tuple(count * size for count, size in pairs))
 
 
-@numpy_names
 def repeat_interleave(
     input: Tensor, repeats: Any = None, dim: int | None = None, *, output_size: int | None = None
 ) -> Tensor:
     """Repeat each slice along a dim. With a tensor of counts, `output_size` saves reading their sum."""
     if repeats is None:
-        input, repeats = M.Iota(len(input), input.device), input
+        input, repeats = cast(M.Iota(len(input), input.device), input.dtype), input
     if dim is None:
         input, dim = flatten(input), 0
     axis, length, shape = axis_of(dim, input.ndim), input.size(dim), input.blob.layout.shape
@@ -159,12 +157,12 @@ def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
 
 def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     """Turn the plane of two dims by k quarter turns, from the first dim towards the second."""
-    first, second = dims
+    first, second = ints((dims,))
+    axes_of(dims, input.ndim)  # refuses dims that are out of range, or the same
     flipped = flip(input, [(), (second,), (first, second), (first,)][k % 4])
     return flipped.transpose(first, second) if k % 2 else flipped
 
 
-@numpy_names
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new dim."""
     shapes = dict.fromkeys(each.blob.layout.shape for each in _listed("stack", tensors))
@@ -172,8 +170,9 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         raise RuntimeError(f"stack needs tensors of one shape, got {' and '.join(map(str, shapes))}")
     (shape,) = shapes
     axis = axis_of(dim, len(shape) + 1)
-    slab = (*shape[:axis], 1, *shape[axis:])
-    return cat([M.Reshape(each, slab) for each in tensors], axis)
+    if axis == len(shape):
+        return cat([M.Reshape(each, (*shape[:axis], 1, *shape[axis:])) for each in tensors], axis)
+    return M.Reshape(cat(tensors, axis), (*shape[:axis], len(tensors), *shape[axis:]))
 
 
 def tile(input: Tensor, *counts: Ints, dims: Ints | None = None) -> Tensor:
@@ -191,12 +190,12 @@ def trace(input: Tensor) -> Tensor:
 
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Zero what lies above a diagonal."""
-    return M.Where(_above_diagonal("tril", input) <= diagonal, input, False)  # False widens no element type
+    return M.Where(_above_diagonal("tril", input) <= operator.index(diagonal), input, False)  # False widens no type
 
 
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Zero what lies below a diagonal."""
-    return M.Where(_above_diagonal("triu", input) >= diagonal, input, False)
+    return M.Where(_above_diagonal("triu", input) >= operator.index(diagonal), input, False)
 
 
 def vstack(tensors: Sequence[Tensor]) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +12,9 @@ from framework import dtypes
 from framework import math as M
 from framework.math.blends import AddProduct, AddQuotient, AddScaled, LogAddExp
 from framework.tensors.arguments import Number, Value, choose
-from framework.tensors.conversion import cast
-from framework.tensors.creation import ones_like, zeros_like
+from framework.tensors.conversion import cast, checked_number
+from framework.tensors.creation import dtype_of_number, ones_like, zeros_like
+from framework.tensors.fusing import fused
 from framework.tensors.in_place import overwriting, store, updating
 from framework.tensors.type_info import finfo
 
@@ -34,7 +36,7 @@ __all__ = [
 
 
 def _unary(compute: Callable[[Any], Any]) -> Callable[..., Tensor]:
-    def function(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    def function(input: Value, *, out: Tensor | None = None) -> Tensor:
         return compute(input) if out is None else store(out, compute(input))
 
     function.__doc__ = compute.__doc__
@@ -66,9 +68,21 @@ def _pair(plan: Callable[..., tuple[Any, ...]]) -> tuple[Callable[..., Tensor], 
     return function, method
 
 
+def _alpha(alpha: Any, *operands: Any) -> Any:
+    """A factor, which may not turn integers into floats."""
+    if isinstance(alpha, float) and not any(dtype_of_number(each).is_floating_point for each in operands):
+        raise RuntimeError(f"integer tensors take an integer alpha, got {alpha}; call .float() first")
+    return alpha
+
+
+def _bound(bound: Any, input: Tensor) -> Any:
+    """A bound for clamping, unless it would wrap around in the type of `input`."""
+    return checked_number(bound, input.dtype) if isinstance(bound, int) else bound
+
+
 def _add(input: Value, other: Value, *, alpha: Number = 1) -> tuple[Any, ...]:
     """input + alpha * other."""
-    return (M.Add, other) if type(alpha) is int and alpha == 1 else (AddScaled, other, alpha)
+    return (M.Add, other) if type(alpha) is int and alpha == 1 else (AddScaled, other, _alpha(alpha, input, other))
 
 
 def _addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Value = 1) -> tuple[Any, ...]:
@@ -78,24 +92,26 @@ def _addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Value = 
 
 def _addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Value = 1) -> tuple[Any, ...]:
     """input + value * tensor1 * tensor2."""
-    return AddProduct, tensor1, tensor2, value
+    whole = isinstance(value, float) and not any(each.dtype.is_floating_point for each in (input, tensor1, tensor2))
+    return AddProduct, tensor1, tensor2, int(value) if whole else value
 
 
 def _clamp(input: Tensor, min: Value | None = None, max: Value | None = None) -> tuple[Any, ...]:
     """Raise elements to `min` and lower them to `max`."""
     if min is None and max is None:
         raise RuntimeError("clamp needs min, max or both")
+    min, max = _bound(min, input), _bound(max, input)
     return (M.ClampMax, max) if min is None else (M.ClampMin, min) if max is None else (M.Clamp, min, max)
 
 
 def _clamp_max(input: Tensor, max: Value) -> tuple[Any, ...]:
     """Lower elements to `max`."""
-    return M.ClampMax, max
+    return _clamp(input, None, max)
 
 
 def _clamp_min(input: Tensor, min: Value) -> tuple[Any, ...]:
     """Raise elements to `min`."""
-    return M.ClampMin, min
+    return _clamp(input, min)
 
 
 def _div(input: Value, other: Value, *, rounding_mode: str | None = None) -> tuple[Any, ...]:
@@ -110,7 +126,16 @@ def _lerp(input: Tensor, end: Tensor, weight: Value) -> tuple[Any, ...]:
 
 def _sub(input: Value, other: Value, *, alpha: Number = 1) -> tuple[Any, ...]:
     """input - alpha * other."""
-    return (M.Sub, other) if type(alpha) is int and alpha == 1 else (AddScaled, other, -alpha)
+    return (M.Sub, other) if type(alpha) is int and alpha == 1 else (AddScaled, other, -_alpha(alpha, input, other))
+
+
+@fused
+def _hypot(input: Tensor, other: Tensor) -> Tensor:
+    """sqrt(input ** 2 + other ** 2), scaled so that the squares neither overflow nor vanish."""
+    larger = M.detach(M.Maximum(M.Abs(input), M.Abs(other)))
+    scale = M.Where((larger > 0) & (larger < math.inf), larger, 1)
+    length = M.Sqrt(M.Square(input / scale) + M.Square(other / scale)) * scale
+    return M.Where(isinf(input) | isinf(other), math.inf, length)
 
 
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
@@ -165,12 +190,13 @@ def nan_to_num(
 def pow(input: Value, exponent: Value, *, out: Tensor | None = None) -> Tensor:
     """input ** exponent."""
     result: Any = input**exponent
-    return result if out is None else store(out, result)
+    return store(out, result)
 
 
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Round to a number of decimal places; halves go to the even neighbour."""
-    return M.RoundE(input * 10.0**decimals) / 10.0**decimals if decimals else M.RoundE(input)
+    scale = 10.0 ** operator.index(decimals)
+    return M.RoundE(input * scale) / scale if decimals else M.RoundE(input)
 
 
 def xlogy(input: Tensor, other: Tensor) -> Tensor:
@@ -241,7 +267,7 @@ floor_divide = _binary(M.FloorDiv)
 fmod = _binary(M.Fmod)
 ge = _binary(M.GE)
 gt = _binary(M.GT)
-hypot = _binary(lambda x, y: M.Sqrt(x * x + y * y))
+hypot = _binary(_hypot)
 le = _binary(M.LE)
 logaddexp = _binary(LogAddExp)
 logical_and = _binary(lambda x, y: (x != 0) & (y != 0))

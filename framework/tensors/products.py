@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import string
 from collections import Counter
@@ -9,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from framework import math as M
+from framework.math.records import Composite
 from framework.tensors.arguments import Number, axis_of, ints
 from framework.tensors.in_place import store
 from framework.tensors.reductions import vector_norm
@@ -78,6 +80,27 @@ def _aligned(operand: Tensor, labels: list[Label], order: list[Label]) -> Tensor
     return M.Reshape(ordered, tuple(sizes.get(label, 1) for label in order))
 
 
+def _distances(in1: Tensor, in2: Tensor, *, order: float) -> Tensor:
+    return vector_norm(in1 - in2, order, -1, True)
+
+
+def _distance_gradient(g: Tensor, in1: Tensor, in2: Tensor, out: Tensor, order: float) -> Tensor:
+    gaps = in1 - in2
+    if order in (0, 1, math.inf):
+        return g * M.Sign(gaps) * (M.Abs(gaps) == out if order > 1 else order)
+    scale = M.Where(out == 0, 1, out)
+    if order == 2:
+        return gaps * (g / scale)
+    return g * M.Sign(gaps) * M.Where(gaps == 0, 1, M.Abs(gaps) / scale) ** (order - 1)
+
+
+# One node, so that neither pass stores the differences of all the pairs.
+_Distances = Composite(_distances, "Distances")
+_Distances.differentiate(
+    (_distance_gradient, lambda g, in1, in2, out, order: _distance_gradient(g, in2, in1, out, order))
+)
+
+
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """Multiply two batches of matrices, pair by pair."""
     _check_ranks("bmm", input, mat2, (3, 3))
@@ -90,7 +113,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
     """The p-norm distance from each row of `x1` to each row of `x2`."""
     if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1] or p < 0:
         raise RuntimeError(f"cdist needs rows of one length and p >= 0, got {tuple(x1.shape)}, {tuple(x2.shape)}, {p}")
-    return vector_norm(unsqueeze(x1, -2) - unsqueeze(x2, -3), p, -1)
+    return squeeze(_Distances(unsqueeze(x1, -2), unsqueeze(x2, -3), float(p)), -1)
 
 
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
@@ -158,8 +181,10 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> Tensor:
     """Contract the last `dims` dims of `a` with the first of `b`, or two lists of dims with each other."""
+    if isinstance(dims, int) and not 0 <= dims <= min(a.ndim, b.ndim):
+        raise RuntimeError(f"tensordot cannot contract {dims} dims of shapes {tuple(a.shape)} and {tuple(b.shape)}")
     first, second = (range(-dims, 0), range(dims)) if isinstance(dims, int) else dims
-    left, right = list(string.ascii_lowercase[: a.ndim]), list(string.ascii_uppercase[: b.ndim])
+    left, right = list(string.ascii_letters[: a.ndim]), list(string.ascii_letters[a.ndim :][: b.ndim])
     for dim_a, dim_b in zip(ints((first,)), ints((second,)), strict=True):
         right[axis_of(dim_b, b.ndim)] = left[axis_of(dim_a, a.ndim)]
     free = [label for label in left + right if (left + right).count(label) == 1]

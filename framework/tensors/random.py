@@ -16,6 +16,7 @@ from framework.dtypes import DType
 from framework.tensors.arguments import DeviceLike, Ints, Value, device_of, new_shape
 from framework.tensors.conversion import cast
 from framework.tensors.creation import Options, like, make, options_like
+from framework.tensors.fusing import fused
 from framework.tensors.in_place import copy_
 from framework.tensors.sorting import searchsorted, topk
 from framework.tensors.type_info import iinfo
@@ -70,10 +71,7 @@ class Generator:
 
     def set_state(self, new_state: Tensor) -> Generator:
         """Go back to a state from `get_state`."""
-        if not isinstance(new_state, M.Operand) or (new_state.dtype, new_state.shape) != (
-            dtypes.uint8,
-            (_STATE_BYTES,),
-        ):
+        if getattr(new_state, "dtype", None) is not dtypes.uint8 or new_state.shape != (_STATE_BYTES,):
             raise RuntimeError(f"a random state is the {_STATE_BYTES} bytes that get_state returned, got {new_state!r}")
         M.assign(self.state, M.upload(np.array(M.download(new_state)).view(np.int64), self.device))
         return self
@@ -150,12 +148,37 @@ def _draw(
     return make(build, **options)
 
 
+@fused
+def _flip_coins(state: Tensor, chance: Tensor, *, shape: tuple[int, ...], dtype: DType) -> Tensor:
+    _require((chance >= 0) & (chance <= 1), "bernoulli needs chances from 0 to 1")
+    return M.Bernoulli(state, chance, shape, dtype)
+
+
+@fused
+def _draw_integers(state: Tensor, low: Tensor, count: Tensor, *, shape: tuple[int, ...], dtype: DType) -> Tensor:
+    return cast(M.RandomBits(state, shape) % count + low, dtype)
+
+
+@fused
+def _draw_categories(state: Tensor, weights: Tensor, *, count: int, replacement: bool) -> Tensor:
+    weights = cast(weights, dtypes.arithmetic_type(weights.dtype))
+    total = weights.sum(-1)
+    valid = (weights.amin(-1) >= 0) & (total > 0) & (total < math.inf)
+    _require(valid, "multinomial needs finite weights that are not negative, and not all zero in a row")
+    if replacement:
+        edges = weights.cumsum(-1)
+        shares = 1 - M.Uniform(state, 0.0, 1.0, (*total.shape, count), weights.dtype)  # never 0
+        return searchsorted(edges, shares * edges[..., -1:])
+    # Each category waits an exponential time at the rate of its weight, and they are drawn in order of arrival.
+    waits = -M.Log(M.Uniform(state, 0.0, 1.0, tuple(weights.shape), weights.dtype))
+    return topk(M.Where(weights > 0, weights / waits, -1), count).indices
+
+
 def bernoulli(input: Tensor, p: Value | None = None, *, generator: Generator | None = None) -> Tensor:
     """Ones with chance `p`, or with the chance in each element of `input`, and otherwise zeros."""
     chance = input if p is None else p
     chance = M.detach(chance) if isinstance(chance, M.Operand) else chance
-    _require((chance >= 0) & (chance <= 1), "bernoulli needs chances from 0 to 1")
-    return M.Bernoulli(state_for(generator, input.device), chance, input.blob.layout.shape, input.dtype)
+    return _flip_coins(state_for(generator, input.device), chance, shape=input.blob.layout.shape, dtype=input.dtype)
 
 
 def bernoulli_(input: Tensor, p: Value = 0.5, *, generator: Generator | None = None) -> Tensor:
@@ -178,18 +201,8 @@ def multinomial(
         raise RuntimeError(f"multinomial takes rows of float weights, got {input.dtype.name} {tuple(input.shape)}")
     if num_samples < 1 or (num_samples > input.shape[-1] and not replacement):
         raise RuntimeError(f"cannot draw {num_samples} of {input.shape[-1]} categories with {replacement=}")
-    weights = cast(M.detach(input), dtypes.arithmetic_type(input.dtype))
-    total = weights.sum(-1)
-    valid = (weights.amin(-1) >= 0) & (total > 0) & (total < math.inf)
-    _require(valid, "multinomial needs finite weights that are not negative, and not all zero in a row")
-    options = options_like(weights, {})
-    if replacement:
-        edges = weights.cumsum(-1)
-        shares = 1 - _draw(M.Uniform, 0.0, 1.0, (*total.shape, num_samples), generator, options)  # never 0
-        return searchsorted(edges, shares * edges[..., -1:])
-    # Each category waits an exponential time at the rate of its weight, and they are drawn in order of arrival.
-    waits = -M.Log(_draw(M.Uniform, 0.0, 1.0, weights.shape, generator, options))
-    return topk(M.Where(weights > 0, weights / waits, -1), num_samples).indices
+    state = state_for(generator, input.device)
+    return _draw_categories(state, M.detach(input), count=operator.index(num_samples), replacement=bool(replacement))
 
 
 def normal(
@@ -238,10 +251,10 @@ def randint(
     _require(0 < high - low < 2**63, f"randint needs low below high, by less than 2**63; got {low} and {high}")
 
     def build(dtype: DType, device: Device) -> Tensor:
-        if not dtype.is_floating_point:
+        if not dtype.is_floating_point and (dtype is not dtypes.int64 or high > 2**63):
             least, most = (0, 1) if dtype is dtypes.bool_ else (iinfo(dtype).min, iinfo(dtype).max)
             _require(least <= low and high - 1 <= most, f"{dtype.name} cannot hold all integers in [{low}, {high})")
-        return cast(M.RandomBits(state_for(generator, device), shape) % (high - low) + low, dtype)
+        return _draw_integers(state_for(generator, device), low, high - low, shape=shape, dtype=dtype)
 
     return make(build, dtypes.int64, **options)
 
@@ -274,7 +287,7 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
 
 def uniform_(input: Tensor, low: float = 0.0, to: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with uniform numbers in [low, to)."""
-    _require(low <= to, f"uniform_ needs its bounds in order, got {low} and {to}")
+    _require(0 <= to - low < math.inf, f"uniform_ needs finite bounds in order, got {low} and {to}")
     return copy_(input, _draw(M.Uniform, float(low), float(to), input.shape, generator, options_like(input, {})))
 
 

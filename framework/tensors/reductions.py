@@ -11,7 +11,7 @@ from framework import math as M
 from framework.dtypes import DType
 from framework.math.statistics import CountNonzero, LogSumExp, Mean, Variance, VectorNorm
 from framework.math.views import squeeze
-from framework.tensors.arguments import Ints, axes_of, axis_of, numpy_names
+from framework.tensors.arguments import Ints, axes_of, axis_of
 from framework.tensors.conversion import cast
 from framework.tensors.pointwise import maximum, minimum
 from framework.tensors.views import along, flatten
@@ -55,6 +55,11 @@ def _floating(function: str, input: Tensor, dtype: DType | None = None) -> Tenso
     return input
 
 
+def _truth(answer: Tensor, input: Tensor) -> Tensor:
+    """As in PyTorch, a question about bytes is answered in bytes."""
+    return cast(answer, dtypes.uint8) if input.dtype is dtypes.uint8 else answer
+
+
 def _position(function: Callable[..., Any], input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     if dim is None:
         return M.Reshape(function(flatten(input), 0), (1,) * input.ndim if keepdim else ())
@@ -74,7 +79,6 @@ def pick(input: Tensor, indices: Tensor, dim: int, keepdim: bool) -> Selected:
 def _extreme(
     whole: Callable[..., Any], position: Callable[..., Any], pairwise: Callable[..., Any]
 ) -> Callable[..., Any]:
-    @numpy_names
     def function(input: Tensor, dim: Any = None, keepdim: bool = False, **pair: Tensor) -> Any:
         """The extreme of all elements; or (values, indices) along a dim; or, given a second tensor, of each pair."""
         if isinstance(dim, M.Operand):
@@ -89,7 +93,6 @@ def _extreme(
 
 
 def _spread(name: str, root: bool) -> Callable[..., Tensor]:
-    @numpy_names
     def function(
         input: Tensor,
         dim: Ints | None = None,
@@ -111,7 +114,6 @@ def _spread(name: str, root: bool) -> Callable[..., Tensor]:
 
 
 def _with_mean(spread: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, Tensor]]:
-    @numpy_names
     def function(
         input: Tensor, dim: Ints | None = None, unbiased: bool | None = None, keepdim: bool = False, **correction: float
     ) -> tuple[Tensor, Tensor]:
@@ -122,91 +124,76 @@ def _with_mean(spread: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, Ten
     return function
 
 
-@numpy_names
 def all(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """Whether every element is true."""
-    return _reduce(CountNonzero, input == 0, dim, keepdim) == 0
+    return _truth(_reduce(CountNonzero, input == 0, dim, keepdim) == 0, input)
 
 
-@numpy_names
 def amax(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """The largest element. Ties share its gradient."""
     return _reduce(M.Max, input, dim, keepdim)
 
 
-@numpy_names
 def amin(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """The smallest element. Ties share its gradient."""
     return _reduce(M.Min, input, dim, keepdim)
 
 
-@numpy_names
 def any(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """Whether some element is true."""
-    return _reduce(CountNonzero, input, dim, keepdim) != 0
+    return _truth(_reduce(CountNonzero, input, dim, keepdim) != 0, input)
 
 
-@numpy_names
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first largest element."""
     return _position(M.ArgMax, input, dim, keepdim)
 
 
-@numpy_names
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first smallest element."""
     return _position(M.ArgMin, input, dim, keepdim)
 
 
-@numpy_names
 def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
     """The number of elements that are not zero."""
     return _reduce(CountNonzero, input, dim, False)
 
 
-@numpy_names
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running product."""
     return along(M.CumProd, _accumulated(input, dtype), dim)
 
 
-@numpy_names
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running sum."""
     return along(M.CumSum, _accumulated(input, dtype), dim)
 
 
-@numpy_names
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """The logarithm of the softmax."""
     return along(M.LogSoftMax, _floating("log_softmax", input, dtype), dim)
 
 
-@numpy_names
 def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
     """The logarithm of the sum of exponentials, without overflow."""
     return _reduce(LogSumExp, input if input.dtype.is_floating_point else input * 1.0, dim, keepdim)
 
 
-@numpy_names
 def mean(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The average."""
     return _reduce(Mean, _floating("mean", input, dtype), dim, keepdim)
 
 
-@numpy_names
 def nanmean(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The average of the elements that are not NaN."""
     return nansum(_floating("nanmean", input, dtype), dim, keepdim) / sum(input == input, dim, keepdim)
 
 
-@numpy_names
 def nansum(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The sum of the elements that are not NaN."""
     return sum(M.Where(input == input, input, 0), dim, keepdim, dtype=dtype)
 
 
-@numpy_names
 def norm(
     input: Tensor, p: Any = "fro", dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -216,25 +203,21 @@ def norm(
     return vector_norm(input, 2 if p in ("fro", None) else p, dim, keepdim, dtype=dtype)
 
 
-@numpy_names
 def prod(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The product."""
     return _reduce(M.Prod, _accumulated(input, dtype), dim, keepdim)
 
 
-@numpy_names
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """Exponentials, scaled to sum to one along a dim."""
     return along(M.SoftMax, _floating("softmax", input, dtype), dim)
 
 
-@numpy_names
 def sum(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The sum."""
     return _reduce(M.Sum, _accumulated(input, dtype), dim, keepdim)
 
 
-@numpy_names
 def vector_norm(
     x: Tensor, ord: float = 2, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:

@@ -9,10 +9,12 @@ import numpy as np
 
 from framework import dtypes
 from framework import math as M
+from framework.math.dispatch import is_tracked
 from framework.math.views import replaced
-from framework.tensors.arguments import Number, Value, axis_of, choose, numpy_names
+from framework.tensors.arguments import Number, Out, Value, axis_of, choose
 from framework.tensors.conversion import cast, checked_number, moved
-from framework.tensors.creation import tensor
+from framework.tensors.fusing import fused
+from framework.tensors.in_place import store
 from framework.tensors.type_info import iinfo
 from framework.tensors.views import broadcast_tensors, expand, flatten
 
@@ -59,27 +61,31 @@ def _filler(value: Any, input: Tensor) -> Any:
     return (bool, int, float)[input.dtype.category](checked_number(value, input.dtype))
 
 
-def _scatter(function: str, input: Tensor, dim: int, index: Tensor, source: Any, mode: str) -> Tensor:
+def _scatter(function: str, input: Tensor, dim: int, index: Tensor, source: Any, mode: str, out: Out = None) -> Tensor:
     if not input.ndim:
         source = flatten(source) if isinstance(source, M.Operand) else source  # type: ignore[arg-type]
-        return _scatter(function, flatten(input), dim, flatten(index), source, mode).view(())
+        return store(out, _scatter(function, flatten(input), dim, flatten(index), source, mode).view(()))
     axis = axis_of(dim, input.ndim)
     if not isinstance(source, M.Operand):
         source = input.new_full((), source)
     elif source.dtype is not input.dtype:
         raise RuntimeError(f"{function} needs a source of type {input.dtype.name}, got {source.dtype.name}")
     source = _corner(function, source, index, None) if source.ndim else expand(source, index.shape)
-    part = _corner(function, input, index, axis)
-    scattered = M.Scatter(part, checked_index(index, input, axis), source, axis, mode)
-    if part is input:
-        return scattered
-    result = input.clone()
-    M.assign(_corner(function, result, index, axis), scattered)
-    return result
+    part, places = _corner(function, input, index, axis), checked_index(index, input, axis)
+    if out is input and not (M.state().listeners or is_tracked(input, source)):
+        M.ScatterInto(part, places, source, axis, mode)  # costs what is written, not what is there
+        return input
+    result = scattered = M.Scatter(part, places, source, axis, mode)
+    if part is not input:
+        result = input.clone()
+        M.assign(_corner(function, result, index, axis), scattered)
+    return store(out, result)
 
 
-def _scatter_slices(function: str, input: Tensor, dim: int, index: Tensor, source: Any, mode: str) -> Tensor:
+def _scatter_slices(function: str, input: Tensor, dim: int, index: Tensor, source: Any, mode: str, out: Out) -> Tensor:
     """Scatter whole slices: `index` is a vector with one place along `dim` for each slice of `source`."""
+    if not input.ndim:
+        return store(out, _scatter_slices(function, flatten(input), dim, index, source, mode, None).view(()))
     axis = axis_of(dim, input.ndim)
     shape = replaced(input.blob.layout.shape, axis, index.numel())
     if index.ndim > 1 or getattr(source, "shape", ()) not in ((), shape):
@@ -88,47 +94,64 @@ def _scatter_slices(function: str, input: Tensor, dim: int, index: Tensor, sourc
             f"got shapes {tuple(index.shape)} and {tuple(getattr(source, 'shape', ()))}"
         )
     spread = M.Expand(M.reshape(index, replaced((1,) * input.ndim, axis, index.numel())), shape)
-    return _scatter(function, input, axis, spread, source, mode)
+    return _scatter(function, input, axis, spread, source, mode, out)
+
+
+@fused
+def _checked_pick(input: Tensor, index: Tensor, *, axis: int, pick: Any, from_end: bool) -> Tensor:
+    return pick(input, checked_index(index, input, axis, from_end=from_end), axis)
+
+
+def _pick(pick: Any, input: Tensor, index: Tensor, dim: int, from_end: bool = False) -> Tensor:
+    """`Gather` or `Take` by an index that has not been checked."""
+    return _checked_pick(input, moved(index, input.device), axis=axis_of(dim, input.ndim), pick=pick, from_end=from_end)
+
+
+def true_places(mask: Tensor) -> Tensor:
+    """Where the flattened mask is true."""
+    return M.upload(np.flatnonzero(M.download(mask)), mask.device)
 
 
 def argwhere(input: Tensor) -> Tensor:
     """A row of coordinates for each element that is not zero. The result's size depends on the values."""
-    return tensor(np.argwhere(M.download(input)), device=input.device)
+    places = np.flatnonzero(M.download(cast(input, dtypes.bool_)))
+    coordinates = np.empty((len(places), input.ndim), np.int64)
+    for axis, size in reversed(list(enumerate(input.shape))):  # NumPy is far quicker at this than at its own argwhere
+        outer = places // (size or 1)
+        coordinates[:, axis], places = places - outer * size, outer
+    return M.upload(coordinates, input.device)
 
 
-@numpy_names
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """Pick along a dim: for dim 1, result[i, j] = input[i, index[i, j]]."""
     if not input.ndim or not index.ndim:
         return gather(flatten(input) if input.ndim < 2 else input, dim, flatten(index)).view(index.shape)
-    axis = axis_of(dim, input.ndim)
-    return M.Gather(_corner("gather", input, index, axis), checked_index(index, input, axis), axis)
+    return _pick(M.Gather, _corner("gather", input, index, axis_of(dim, input.ndim)), index, dim)
 
 
-def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1, out: Out = None) -> Tensor:
     """Add the slices of `source`, times alpha, at the listed indices. Repeated indices accumulate."""
-    return _scatter_slices("index_add", input, dim, index, source if alpha == 1 else source * alpha, "add")
+    return _scatter_slices("index_add", input, dim, index, source if alpha == 1 else source * alpha, "add", out)
 
 
-def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Out = None) -> Tensor:
     """Put the slices of `source` at the listed indices."""
-    return _scatter_slices("index_copy", input, dim, index, source, "set")
+    return _scatter_slices("index_copy", input, dim, index, source, "set", out)
 
 
-def index_fill(input: Tensor, dim: int, index: Tensor, value: Value) -> Tensor:
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Value, *, out: Out = None) -> Tensor:
     """Fill the slices at the listed indices with one value."""
-    index = checked_index(index, input, axis_of(dim, input.ndim), from_end=True)
-    return _scatter_slices("index_fill", input, dim, index, _filler(value, input), "set")
+    index = checked_index(index, input if input.ndim else flatten(input), axis_of(dim, input.ndim), from_end=True)
+    return _scatter_slices("index_fill", input, dim, index, _filler(value, input), "set", out)
 
 
-@numpy_names
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices at the listed indices."""
     if index.ndim > 1:
         raise IndexError(f"index_select takes a vector of indices, got shape {tuple(index.shape)}")
-    input.size(dim)  # refuses a 0-d tensor
-    axis = axis_of(dim, input.ndim)
-    return M.Take(input, checked_index(index if index.ndim else flatten(index), input, axis), axis)
+    if not input.ndim:
+        return index_select(flatten(input), dim, index).view(())
+    return _pick(M.Take, input, index if index.ndim else flatten(index), dim)
 
 
 def masked_fill(input: Tensor, mask: Tensor, value: Value) -> Tensor:
@@ -152,7 +175,7 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """A vector of the elements where the mask is true. Its size depends on the values."""
     input, mask = broadcast_tensors(input, _checked_mask("masked_select", mask))
-    return M.Take(flatten(input), flatten(argwhere(flatten(mask))), 0)
+    return M.Take(flatten(input), true_places(mask), 0)
 
 
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
@@ -168,17 +191,18 @@ def scatter(
     *,
     value: Number | None = None,
     reduce: str | None = None,
+    out: Out = None,
 ) -> Tensor:
     """Write along a dim: for dim 1, result[i, index[i, j]] = src[i, j]."""
     if (src is None) == (value is None):
         raise TypeError("scatter takes either src or value")
     mode = choose("scatter", "reduce", reduce, {None: "set", "add": "add"})
-    return _scatter("scatter", input, dim, index, value if src is None else src, mode)
+    return _scatter("scatter", input, dim, index, value if src is None else src, mode, out)
 
 
-def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Out = None) -> Tensor:
     """Like `scatter`, but add to what is there. Repeated indices accumulate."""
-    return _scatter("scatter_add", input, dim, index, src, "add")
+    return _scatter("scatter_add", input, dim, index, src, "add", out)
 
 
 def scatter_reduce(
@@ -199,8 +223,7 @@ def scatter_reduce(
 
 def take(input: Tensor, index: Tensor) -> Tensor:
     """Pick from the flattened tensor; the result has the shape of `index`."""
-    flat = flatten(input)
-    return M.Take(flat, checked_index(index, flat, 0, from_end=True), 0)
+    return _pick(M.Take, flatten(input), index, 0, from_end=True)
 
 
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
@@ -209,8 +232,7 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
         input, indices, dim = flatten(input), flatten(indices), 0
     if indices.ndim != input.ndim:
         raise RuntimeError(f"take_along_dim needs indices with {input.ndim} dims, got shape {tuple(indices.shape)}")
-    axis = axis_of(dim, input.ndim)
-    return M.Gather(input, checked_index(indices, input, axis, from_end=True), axis)
+    return _pick(M.Gather, input, indices, dim, from_end=True) if input.ndim else gather(input, dim, indices)
 
 
 def where(condition: Tensor, input: Value | None = None, other: Value | None = None) -> Any:
@@ -220,3 +242,8 @@ def where(condition: Tensor, input: Value | None = None, other: Value | None = N
     if input is None or other is None:
         raise TypeError("where takes a condition alone, or with both input and other")
     return M.Where(_checked_mask("where", condition), input, other)
+
+
+def where_method(input: Tensor, condition: Tensor, other: Value) -> Tensor:
+    """This tensor where the condition holds, and `other` elsewhere."""
+    return where(condition, input, other)

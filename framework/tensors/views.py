@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from framework import math as M
 from framework.math.pointwise import broadcast_shapes as common_shape
 from framework.math.views import replaced
-from framework.tensors.arguments import Ints, axes_of, axis_of, ints, new_shape, numpy_names
+from framework.tensors.arguments import Ints, axes_of, axis_of, ints, new_shape
 from framework.tensors.size import Size
 
 if TYPE_CHECKING:
@@ -60,10 +60,9 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     return tuple(expand(each, shape) for each in tensors)
 
 
-@numpy_names
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """Split into at most `chunks` equal pieces; the last may be smaller."""
-    if chunks < 1:
+    if operator.index(chunks) < 1:
         raise RuntimeError(f"chunk needs at least one chunk, got {chunks}")
     length = input.size(dim)
     return split(input, -(-length // chunks) if length else [0] * chunks, dim)
@@ -75,7 +74,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     row, column = axis_of(dim1, len(shape)), axis_of(dim2, len(shape))
     if row == column:
         raise RuntimeError(f"diagonal needs two different dims, got {dim1} and {dim2} of shape {tuple(shape)}")
-    down, right = max(-offset, 0), max(offset, 0)
+    down, right = ints((max(-offset, 0), max(offset, 0)))
     length = max(min(shape[row] - down, shape[column] - right), 0)
     others = [axis for axis in range(len(shape)) if axis not in (row, column)]
     return M.AsStrided(
@@ -174,13 +173,18 @@ def split(tensor: Tensor, split_size_or_sections: Ints, dim: int = 0) -> tuple[T
     """Split into pieces of one size (the last may be smaller), or of the listed sizes."""
     length, sizes = tensor.size(dim), ints((split_size_or_sections,))
     if not isinstance(split_size_or_sections, (list, tuple)) and sizes[0] > 0:
-        sizes = tuple([min(sizes[0], length - start) for start in range(0, length or 1, sizes[0])])
+        whole, rest = divmod(length, sizes[0])
+        sizes = sizes * whole + (rest,) * (rest > 0 or not whole)
     if sum(sizes) != length or min(sizes, default=0) < 0:
         raise RuntimeError(f"cannot split a dim of size {length} into pieces of size {split_size_or_sections}")
     return M.Split(tensor, axis_of(dim, tensor.ndim), sizes)
 
 
-@numpy_names
+def split_method(input: Tensor, split_size: Ints, dim: int = 0) -> tuple[Tensor, ...]:
+    """`split`, whose size has another name in PyTorch's method."""
+    return split(input, split_size, dim)
+
+
 def squeeze(input: Tensor, dim: Ints | None = None, *dims: int) -> Tensor:
     """Drop the given dims, or all dims, where their size is 1."""
     shape = input.blob.layout.shape
@@ -205,7 +209,7 @@ def tensor_split(input: Tensor, indices_or_sections: Ints, dim: int = 0) -> tupl
     if count < 1:
         raise RuntimeError(f"tensor_split needs at least one section, got {count}")
     size, longer = divmod(input.size(dim), count)
-    return split(input, [size + (piece < longer) for piece in range(count)], dim)
+    return split(input, [size + 1] * longer + [size] * (count - longer), dim)
 
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
@@ -217,7 +221,6 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     return M.Permute(input, tuple(order))
 
 
-@numpy_names
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """All slices along a dim, each without that dim."""
     length, axis = input.size(dim), axis_of(dim, input.ndim)
@@ -239,7 +242,6 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     return M.Windows(input, axis_of(dimension, input.ndim), *ints((size, step)), 1)
 
 
-@numpy_names
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Insert a dim of size 1."""
     shape = input.blob.layout.shape
