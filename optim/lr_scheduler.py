@@ -1,12 +1,14 @@
-"""Schedules that move the learning rates of an optimizer's groups, in plain Python numbers."""
+"""Schedules that move the learning rates of an optimizer's groups, which are numbers or 0-d tensors."""
 
 import math
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from inspect import isroutine
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
+from framework import Tensor
 from framework.registry import Arg, Registry
 from optim.optimizer import Optimizer
 
@@ -18,7 +20,12 @@ Scheduled = Annotated[Optimizer, Arg("Optimizer whose rates are moved.")]
 Schedulers = Annotated[Sequence[Any], Arg("Schedulers of the same optimizer.")]
 TotalIters = Annotated[int, Arg("Number of epochs after which the rate stays as it is.", ge=0)]
 
-register = Registry.get("scheduler").register
+Class = TypeVar("Class", bound=type)
+
+
+def _scheduler(cls: Class) -> Class:
+    """Register a class as a scheduler under its own name."""
+    return Registry.get("scheduler").register(cls.__name__)(cls)
 
 
 def _for_each_group(optimizer: Optimizer, name: str, value: Any) -> list[Any]:
@@ -27,6 +34,11 @@ def _for_each_group(optimizer: Optimizer, name: str, value: Any) -> list[Any]:
     if len(values) != count:
         raise ValueError(f"{name} has {len(values)} values for {count} parameter groups; give one, or one for each")
     return values
+
+
+def _snapshot(rate: Any) -> Any:
+    """A rate that is a tensor changes in place."""
+    return rate.clone() if isinstance(rate, Tensor) else rate
 
 
 def _cosine(progress: float) -> float:
@@ -41,7 +53,7 @@ class LRScheduler:
         self._attach(optimizer)
         for number, group in enumerate(optimizer.param_groups):
             if last_epoch == -1:
-                group.setdefault("initial_lr", group["lr"])
+                group.setdefault("initial_lr", _snapshot(group["lr"]))
             elif "initial_lr" not in group:
                 raise KeyError(f"To resume at {last_epoch=}, group {number} needs 'initial_lr'; load its state first")
         self.base_lrs = [group["initial_lr"] for group in optimizer.param_groups]
@@ -59,11 +71,11 @@ class LRScheduler:
         self.step()
 
     def _rates(self) -> list[float]:
-        return [group["lr"] for group in self.optimizer.param_groups]
+        return [_snapshot(group["lr"]) for group in self.optimizer.param_groups]
 
     def _set_rates(self, rates: Iterable[float]) -> None:
         for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
-            group["lr"] = rate
+            group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
         self._last_lr = self._rates()
 
     def get_lr(self) -> list[float]:
@@ -95,7 +107,17 @@ class LRScheduler:
 _LRScheduler = LRScheduler  # the name that older scripts subclass
 
 
-class _Scaling(LRScheduler):
+@dataclass(eq=False, repr=False)
+class _Declared(LRScheduler):
+    """A schedule whose constructor takes and keeps the fields declared at its top."""
+
+    optimizer: Scheduled
+
+    def __post_init__(self) -> None:
+        LRScheduler.__init__(self, self.optimizer, self.last_epoch)
+
+
+class _Scaling(_Declared):
     """A schedule that is a factor of the base rate's height above `eta_min`.
 
     Each step applies only the factor's change, so that schedules chain and a rate that was set by hand is kept.
@@ -120,137 +142,108 @@ class _Scaling(LRScheduler):
         return [self.eta_min + (base - self.eta_min) * self._scale(self.last_epoch) for base in self.base_lrs]
 
 
-@register("ConstantLR")
+@_scheduler
+@dataclass(eq=False, repr=False)
 class ConstantLR(_Scaling):
     """Scale the rate by a constant for the first epochs."""
 
     _changes_on_resume = True
-
-    def __init__(
-        self,
-        optimizer: Scheduled,
-        factor: Annotated[float, Arg("Factor of the rate at the start.", ge=0, le=1)] = 1 / 3,
-        total_iters: TotalIters = 5,
-        last_epoch: LastEpoch = -1,
-    ) -> None:
-        self.factor, self.total_iters = factor, total_iters
-        super().__init__(optimizer, last_epoch)
+    factor: Annotated[float, Arg("Factor of the rate at the start.", ge=0, le=1)] = 1 / 3
+    total_iters: TotalIters = 5
+    last_epoch: LastEpoch = -1
 
     def _scale(self, epoch: int) -> float:
         return self.factor if epoch < self.total_iters else 1
 
 
-@register("CosineAnnealingLR")
+@_scheduler
+@dataclass(eq=False, repr=False)
 class CosineAnnealingLR(_Scaling):
     """Lower the rate along half a cosine."""
 
-    def __init__(
-        self,
-        optimizer: Scheduled,
-        T_max: Annotated[float, Arg("Number of epochs to the bottom.", gt=0)],
-        eta_min: LeastRate = 0.0,
-        last_epoch: LastEpoch = -1,
-    ) -> None:
-        self.T_max, self.eta_min = T_max, eta_min
-        super().__init__(optimizer, last_epoch)
+    T_max: Annotated[float, Arg("Number of epochs to the bottom.", gt=0)]
+    eta_min: LeastRate = 0.0
+    last_epoch: LastEpoch = -1
 
     def _scale(self, epoch: int) -> float:
         return _cosine(epoch / self.T_max)
 
 
-@register("ExponentialLR")
+@_scheduler
+@dataclass(eq=False, repr=False)
 class ExponentialLR(_Scaling):
     """Decay the rate every epoch."""
 
-    def __init__(self, optimizer: Scheduled, gamma: Gamma, last_epoch: LastEpoch = -1) -> None:
-        self.gamma = gamma
-        super().__init__(optimizer, last_epoch)
+    gamma: Gamma
+    last_epoch: LastEpoch = -1
 
     def _scale(self, epoch: int) -> float:
         return self.gamma**epoch
 
 
-@register("LinearLR")
+@_scheduler
+@dataclass(eq=False, repr=False)
 class LinearLR(_Scaling):
     """Move the rate's factor along a straight line, as a warm-up does."""
 
-    def __init__(
-        self,
-        optimizer: Scheduled,
-        start_factor: Annotated[float, Arg("Factor of the rate at the start.", gt=0, le=1)] = 1 / 3,
-        end_factor: Annotated[float, Arg("Factor of the rate at the end.", ge=0, le=1)] = 1.0,
-        total_iters: TotalIters = 5,
-        last_epoch: LastEpoch = -1,
-    ) -> None:
-        self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
-        super().__init__(optimizer, last_epoch)
+    start_factor: Annotated[float, Arg("Factor of the rate at the start.", gt=0, le=1)] = 1 / 3
+    end_factor: Annotated[float, Arg("Factor of the rate at the end.", ge=0, le=1)] = 1.0
+    total_iters: TotalIters = 5
+    last_epoch: LastEpoch = -1
 
     def _scale(self, epoch: int) -> float:
         progress = min(epoch / self.total_iters, 1) if self.total_iters else 0
         return self.start_factor * (1 - progress) + self.end_factor * progress
 
 
-@register("MultiStepLR")
+@_scheduler
+@dataclass(eq=False, repr=False)
 class MultiStepLR(_Scaling):
     """Decay the rate at chosen epochs."""
 
     _changes_on_resume = True
+    milestones: Annotated[Iterable[int | float], Arg("Epochs at which the rate decays: whole numbers.")]
+    gamma: Gamma = 0.1
+    last_epoch: LastEpoch = -1
 
-    def __init__(
-        self,
-        optimizer: Scheduled,
-        milestones: Annotated[Iterable[int | float], Arg("Epochs at which the rate decays: whole numbers.")],
-        gamma: Gamma = 0.1,
-        last_epoch: LastEpoch = -1,
-    ) -> None:
-        if any(milestone % 1 for milestone in milestones):
-            raise ValueError(f"MultiStepLR: milestones must be whole numbers of epochs, got {milestones}; round them")
-        self.milestones, self.gamma = Counter(map(int, milestones)), gamma
-        super().__init__(optimizer, last_epoch)
+    def __post_init__(self) -> None:
+        if any(milestone % 1 for milestone in self.milestones):
+            raise ValueError(f"MultiStepLR: milestones must be whole numbers of epochs, got {self.milestones}")
+        self.milestones = Counter(map(int, self.milestones))
+        super().__post_init__()
 
     def _scale(self, epoch: int) -> float:
-        return self.gamma ** sum(times for milestone, times in self.milestones.items() if milestone <= epoch)
+        return self.gamma ** sum(times for milestone, times in Counter(self.milestones).items() if milestone <= epoch)
 
 
-@register("PolynomialLR")
+@_scheduler
+@dataclass(eq=False, repr=False)
 class PolynomialLR(_Scaling):
     """Lower the rate to zero as a power of the epochs that are left."""
 
-    def __init__(
-        self,
-        optimizer: Scheduled,
-        total_iters: TotalIters = 5,
-        power: Annotated[float, Arg("The power; 1 gives a straight line.", ge=0)] = 1.0,
-        last_epoch: LastEpoch = -1,
-    ) -> None:
-        self.total_iters, self.power = total_iters, power
-        super().__init__(optimizer, last_epoch)
+    total_iters: TotalIters = 5
+    power: Annotated[float, Arg("The power; 1 gives a straight line.", ge=0)] = 1.0
+    last_epoch: LastEpoch = -1
 
     def _scale(self, epoch: int) -> float:
         return max(1 - epoch / self.total_iters, 0) ** self.power if self.total_iters else 1
 
 
-@register("StepLR")
+@_scheduler
+@dataclass(eq=False, repr=False)
 class StepLR(_Scaling):
     """Decay the rate at regular intervals."""
 
     _changes_on_resume = True
-
-    def __init__(
-        self,
-        optimizer: Scheduled,
-        step_size: Annotated[int, Arg("Number of epochs between decays.", ge=1)],
-        gamma: Gamma = 0.1,
-        last_epoch: LastEpoch = -1,
-    ) -> None:
-        self.step_size, self.gamma = step_size, gamma
-        super().__init__(optimizer, last_epoch)
+    step_size: Annotated[int, Arg("Number of epochs between decays.", ge=1)]
+    gamma: Gamma = 0.1
+    last_epoch: LastEpoch = -1
 
     def _scale(self, epoch: int) -> float:
         return self.gamma ** (epoch // self.step_size)
 
 
-@register("LambdaLR")
+@_scheduler
 class LambdaLR(LRScheduler):
     """Set the rate to the base rate times a function of the epoch."""
 
@@ -275,7 +268,7 @@ class LambdaLR(LRScheduler):
                 vars(scale).update(attributes)
 
 
-@register("MultiplicativeLR")
+@_scheduler
 class MultiplicativeLR(LambdaLR):
     """Multiply the rate, every epoch, by a function of the epoch."""
 
@@ -285,20 +278,15 @@ class MultiplicativeLR(LambdaLR):
         return [rate * scale(self.last_epoch) for rate, scale in zip(self._rates(), self.lr_lambdas, strict=True)]
 
 
-@register("CosineAnnealingWarmRestarts")
-class CosineAnnealingWarmRestarts(LRScheduler):
+@_scheduler
+@dataclass(eq=False, repr=False)
+class CosineAnnealingWarmRestarts(_Declared):
     """Lower the rate along half a cosine, again and again. `step` also takes a fractional epoch."""
 
-    def __init__(
-        self,
-        optimizer: Scheduled,
-        T_0: Annotated[int, Arg("Number of epochs to the first restart.", ge=1)],
-        T_mult: Annotated[int, Arg("Factor by which each cycle is longer than the last.", ge=1)] = 1,
-        eta_min: LeastRate = 0.0,
-        last_epoch: LastEpoch = -1,
-    ) -> None:
-        self.T_0, self.T_mult, self.eta_min = T_0, T_mult, eta_min
-        super().__init__(optimizer, last_epoch)
+    T_0: Annotated[int, Arg("Number of epochs to the first restart.", ge=1)]
+    T_mult: Annotated[int, Arg("Factor by which each cycle is longer than the last.", ge=1)] = 1
+    eta_min: LeastRate = 0.0
+    last_epoch: LastEpoch = -1
 
     def _start(self, last_epoch: int = -1) -> None:
         self.T_i, self.T_cur = self.T_0, last_epoch  # the length of this cycle, and the place in it
@@ -318,7 +306,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         super().step(None if epoch is None else math.floor(epoch))
 
 
-@register("OneCycleLR")
+@_scheduler
 class OneCycleLR(LRScheduler):
     """Raise the rate to a peak and lower it far below its start, while the momentum does the opposite."""
 
@@ -377,7 +365,7 @@ class OneCycleLR(LRScheduler):
         return [group[end_lr] + (group[start_lr] - group[end_lr]) * left for group in self.optimizer.param_groups]
 
 
-@register("ReduceLROnPlateau")
+@_scheduler
 class ReduceLROnPlateau(LRScheduler):
     """Decay the rate when the metric that is passed to `step` has stopped improving."""
 
@@ -421,10 +409,9 @@ class ReduceLROnPlateau(LRScheduler):
         if self.default_min_lr is not None:  # for the groups that were added since
             self.min_lrs += [self.default_min_lr] * (len(self.optimizer.param_groups) - len(self.min_lrs))
         floors = _for_each_group(self.optimizer, "min_lr", self.min_lrs)
-        for group, floor in zip(self.optimizer.param_groups, floors, strict=True):
-            lower = max(group["lr"] * self.factor, floor)
-            if group["lr"] - lower > self.eps:
-                group["lr"] = lower
+        rates = self._rates()
+        lower = [max(rate * self.factor, floor) for rate, floor in zip(rates, floors, strict=True)]
+        self._set_rates([new if old - new > self.eps else old for old, new in zip(rates, lower, strict=True)])
 
 
 class _Combined(LRScheduler):
@@ -449,7 +436,7 @@ class _Combined(LRScheduler):
             scheduler.load_state_dict(saved)
 
 
-@register("ChainedScheduler")
+@_scheduler
 class ChainedScheduler(_Combined):
     """Apply several schedules at once."""
 
@@ -470,7 +457,7 @@ class ChainedScheduler(_Combined):
         self._last_lr = self._rates()
 
 
-@register("SequentialLR")
+@_scheduler
 class SequentialLR(_Combined):
     """Apply several schedules one after another, each from its own epoch 0."""
 

@@ -39,6 +39,17 @@ def test_the_attributes_of_a_callable_object_are_state():
     assert scheduler.get_last_lr() == [1.0, 0.4]
 
 
+@pytest.mark.parametrize(("name", "number"), listed(SCHEDULERS))
+def test_a_rate_that_is_a_tensor_changes_in_place(name, number):
+    plain, holding = (two_groups(fw, optim, "Adam") for _ in range(2))
+    rate = holding.param_groups[0]["lr"] = fw.tensor(plain.param_groups[0]["lr"], dtype=fw.float64)
+    schedulers = [SCHEDULERS[name][number](lr_scheduler, optimizer) for optimizer in (plain, holding)]
+    for epoch in range(8):
+        for scheduler in schedulers:
+            advance(scheduler, epoch)
+        assert rate.item() == pytest.approx(plain.param_groups[0]["lr"])
+
+
 def test_a_long_decay_reaches_zero_and_stays():
     scheduler = lr_scheduler.ExponentialLR(two_groups(fw, optim), 1e-100)
     for _ in range(6):
