@@ -39,11 +39,16 @@ class Normal(Distribution):
         return self.loc + noise * self.scale
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return -0.5 * ((value - self.loc) / self.scale).square() - self.scale.log() - LOG_ROOT_TWO_PI
+        return -0.5 * self._standardized(value).square() - self.scale.log() - LOG_ROOT_TWO_PI
 
     def cdf(self, value: Tensor) -> Tensor:
         """The chance of a sample below `value`."""
-        return 0.5 * (1 + ((value - self.loc) / (self.scale * math.sqrt(2))).erf())
+        return 0.5 * (1 + (self._standardized(value) / math.sqrt(2)).erf())
+
+    def _standardized(self, value: Tensor) -> Tensor:
+        distance = value - self.loc
+        self._require(lambda: distance == distance, "real values")
+        return distance / self.scale
 
     def entropy(self) -> Tensor:
         return self.scale.log() + (0.5 + LOG_ROOT_TWO_PI)

@@ -73,6 +73,7 @@ def test_a_compiled_policy_gradient_equals_the_eager_one_and_reads_no_value(name
     [
         (lambda x: Normal(x, x - 1), "positive scale"),
         (lambda x: Normal(x * math.nan, 1), "no NaN"),
+        (lambda x: Normal(x, 1).log_prob(x * math.nan), "real values"),
         (lambda x: Uniform(x, x), "low below high"),
         (lambda x: Uniform(0, x).log_prob(x * 2), "from low to high"),
         (lambda x: Bernoulli(x * 2), "from 0 to 1"),
