@@ -9,6 +9,9 @@ from layers.entries import Layer, fields, layer_of
 from layers.functional.loss import chosen_reduction
 
 Reduction = Annotated[Literal["mean", "sum", "none"], Arg("How to combine the losses of the elements.")]
+KLReduction = Annotated[
+    Literal["mean", "batchmean", "sum", "none"], Arg("How to combine elements; 'batchmean' is the true divergence.")
+]
 SizeAverage = Annotated[bool | None, Arg("Older spelling: False means reduction='sum'.")]
 Reduce = Annotated[bool | None, Arg("Older spelling: False means reduction='none'.")]
 IgnoreIndex = Annotated[int, Arg("Label whose elements count in neither the loss nor the mean's divisor.")]
@@ -85,9 +88,7 @@ class HuberLoss(_Loss):
 class KLDivLoss(_PlainLoss):
     """Measure how far log-probabilities are from a target distribution."""
 
-    reduction: Annotated[  # type: ignore[assignment]
-        Literal["mean", "batchmean", "sum", "none"], Arg("How to combine elements; 'batchmean' is the true divergence.")
-    ] = "mean"
+    reduction: KLReduction = "mean"  # type: ignore[assignment]
     log_target: Annotated[bool, Arg("Whether the target holds log-probabilities too.")] = False
 
 

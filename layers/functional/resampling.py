@@ -79,8 +79,10 @@ def _points(count: int, input: Tensor) -> Tensor:
 def _nearest(input: Tensor, axis: int, count: int, step: float, shift: float) -> Tensor:
     shape = input.shape
     times = count // shape[axis]
-    # In images, PyTorch's older mode keeps or doubles an axis whose size says so, whatever the scale factor was.
-    if count == shape[axis] * times and (step == 1 / times or (times <= 2 and input.ndim == 4 and not shift)):
+    # From 41 times on, float32 positions fall short of whole numbers, and PyTorch goes by those. In images, its older
+    # mode keeps or doubles an axis whose size says so, whatever the scale factor was.
+    by_size = times <= 2 and input.ndim == 4 and not shift
+    if count == shape[axis] * times and times < 41 and (by_size or step == 1 / times):
         # Repeating is a broadcast, whose gradient is a sum and not a scatter.
         repeated = input.unsqueeze(axis + 1).expand(*shape[: axis + 1], times, *shape[axis + 1 :])
         return M.Transform(repeated).flatten(axis, axis + 1)

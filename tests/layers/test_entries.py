@@ -101,3 +101,29 @@ def test_copies_and_pickles_compute_the_same(sample):
         assert repr(twin) == repr(module)
         assert all(map(fw.equal, flatten(twin(*args, **kwargs)), expected))
         assert not {id(p) for p in twin.parameters()} & {id(p) for p in module.parameters()}
+
+
+@pytest.mark.parametrize(
+    ("make", "name", "value"),
+    [
+        (nn.HuberLoss, "delta", 0.1),
+        (nn.MSELoss, "reduction", "sum"),
+        (nn.ELU, "alpha", 3.0),
+        (lambda: nn.MaxPool1d(2), "stride", 1),
+    ],
+)
+def test_a_compiled_step_sees_a_changed_argument(make, name, value):
+    module = make()
+    inputs = [-fw.arange(4.0)[None], fw.ones(1, 4)][: 1 + hasattr(module, "reduction")]
+    step = fw.compile(lambda *inputs: module(*inputs))
+    before = [step(*inputs).tolist() for _ in range(10)][-1]
+    assert step.skipped_python
+    setattr(module, name, value)
+    assert step(*inputs).tolist() == module(*inputs).tolist() != before
+
+
+@pytest.mark.parametrize("sample", [sample for name, sample in FIRST.items() if name != "Identity"], ids=str)
+def test_an_array_is_refused_by_name(sample):
+    (first, *rest), kwargs, _ = sample.arguments(fw)
+    with pytest.raises(TypeError, match="ndarray"):
+        sample.construct(fw, nn)(first.detach().numpy(), *rest, **kwargs)

@@ -48,6 +48,8 @@ MISTAKES = {
     "Flatten takes Tensors, got ndarray": lambda: nn.Flatten()(ones(2, 3, 3).numpy()),
     "dropout takes Tensors, got ndarray": lambda: nn.Dropout()(ones(2).numpy()),
     "floating-point tensor, got uint8": lambda: nn.BatchNorm1d(3).eval()(ones(2, 3, dtype=fw.uint8)),
+    "does not fit": lambda: F.binary_cross_entropy_with_logits(ones(2), ones(2), ones(2, 1)),
+    "softmax takes Tensors, got list": lambda: F.softmax([1.0], 0),
     "reduction must be": lambda: F.mse_loss(ones(2), ones(2), reduction="avg"),
     "every input between 0 and 1": lambda: F.binary_cross_entropy(ones(2) * 2, ones(2)),
     "target of the input's shape": lambda: F.binary_cross_entropy_with_logits(ones(2, 1), ones(2)),

@@ -41,6 +41,7 @@ CALLS = [
     S("interpolate", LINE, scale_factor=3),
     S("interpolate", LINE, scale_factor=1.1, mode="linear"),
     S("interpolate", IMAGE, scale_factor=2.1),
+    S("interpolate", IMAGE, scale_factor=1.1, mode="nearest-exact"),
     S("interpolate", IMAGE, (6, 10), mode="bilinear", align_corners=False),
     S("mse_loss", WIDE, real(3, 4), weight=Fixed(chance(3, 4))),
     S("l1_loss", WIDE, real(3, 4), weight=Fixed(chance(3, 4))),
@@ -99,13 +100,24 @@ def test_resizing_picks_the_same_elements(mode):
         compare(S("interpolate", real(1, 1, length), size, mode=mode))
 
 
+@pytest.mark.parametrize(
+    ("mode", "dtype"), [("nearest", "float32"), ("nearest", "float64"), ("nearest-exact", "float64")]
+)
+def test_a_point_between_two_elements_takes_the_same_one(mode, dtype):
+    sizes = [{"size": size} for size in range(1, 100)] + [{"scale_factor": factor} for factor in (1.01, 1.1, 2.02)]
+    for length, size in itertools.product((2, 6, 14, 26), sizes):
+        x = np.arange(length, dtype=dtype)[None, None]
+        ours, theirs = (nn.functional.interpolate(fw.tensor(x), mode=mode, **size).tolist() for fw, nn in BOTH)
+        assert ours == theirs, (length, size)
+
+
 def test_functions_take_the_same_arguments():
     homes = [(nn.functional, torch.nn.functional), (nn.init, torch.nn.init), (nn.utils, torch.nn.utils)]
     left_out = {"_stacklevel", "out"}
     for ours, theirs in [*homes, (nn.utils.rnn, torch.nn.utils.rnn)]:
         for name, function in vars(ours).items():
             peer = getattr(theirs, name, None)
-            if inspect.isfunction(function) and inspect.isfunction(peer):
+            if callable(function) and inspect.isfunction(peer):
                 found, expected = (
                     [(p.name, p.default) for p in inspect.signature(each).parameters.values() if p.name not in left_out]
                     for each in (function, peer)
