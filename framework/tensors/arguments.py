@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 from framework.devices import Device, get_default_device
+from framework.dim import as_int
 
 if TYPE_CHECKING:
     from framework.tensors.tensor import Tensor
@@ -27,7 +28,10 @@ def ints(given: Sequence[Any], named: Ints | None = None) -> tuple[int, ...]:
     if len(given) == 1 and (isinstance(given[0], (tuple, list, range)) or getattr(given[0], "ndim", 0) == 1):
         given = given[0]
     try:
-        return tuple(map(operator.index, given))
+        for size in given:
+            if type(size) is not int:
+                return tuple(map(as_int, given))
+        return tuple(given)
     except TypeError:
         raise TypeError(f"sizes and dims must be integers, got {given!r}") from None
 

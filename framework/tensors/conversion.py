@@ -12,6 +12,7 @@ import numpy as np
 from framework import dtypes
 from framework import math as M
 from framework.devices import Device
+from framework.dim import Dim
 from framework.dtypes import DType
 from framework.tensors.arguments import DeviceLike, device_of
 
@@ -92,7 +93,7 @@ def checked_number(number: Any, dtype: DType) -> Any:
     """A number to fill a tensor with, unless it would wrap around or become infinite in this element type."""
     if not isinstance(number, (float, int, np.number, np.bool_)):
         raise TypeError(f"expected a number, got {type(number).__name__} {number!r}")
-    if dtype in _RANGES and not _RANGES[dtype][0] <= number <= _RANGES[dtype][1]:
+    if dtype in _RANGES and not isinstance(number, Dim) and not _RANGES[dtype][0] <= number <= _RANGES[dtype][1]:
         if not dtype.is_floating_point or math.isfinite(number):
             raise RuntimeError(f"{number} does not fit in {dtype.name}; use a smaller number or a wider type")
     return number

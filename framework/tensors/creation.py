@@ -13,6 +13,7 @@ from framework import dtypes
 from framework import math as M
 from framework.devices import Device
 from framework.devices.blob import memory_order
+from framework.dim import varies
 from framework.dtypes import DType, get_default_dtype
 from framework.tensors.arguments import DeviceLike, Ints, Number, Value, device_of, new_shape
 from framework.tensors.conversion import (
@@ -143,6 +144,13 @@ def _plain(data: Any, found: set[Any]) -> Any:
     return data
 
 
+def _of_dims(data: Any, dtype: DType, device: Device) -> Tensor:
+    """Nested numbers, some of which ONNX export keeps variable."""
+    if not isinstance(data, (list, tuple)):
+        return M.Set(data, (), dtype, device)
+    return M.Concat([_of_dims(item, dtype, device).unsqueeze(0) for item in data], 0)
+
+
 def _leaf_dtype(kind: Any) -> DType:
     if isinstance(kind, np.dtype):
         return dtypes.from_numpy(kind)
@@ -247,6 +255,8 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     usual = None
     if found and options.get("dtype") is None:
         usual = functools.reduce(dtypes.promote_types, map(_leaf_dtype, found))
+    if M.state().listeners and varies(plain):
+        return make(functools.partial(_of_dims, plain), usual, **options)
     return make(lambda dtype, device: M.upload(np.asarray(plain, dtype.numpy, order="C"), device), usual, **options)
 
 

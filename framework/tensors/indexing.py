@@ -16,6 +16,7 @@ import numpy as np
 from framework import dtypes
 from framework import math as M
 from framework.devices.blob import MOST_AXES, Layout
+from framework.dim import Dim, slice_range
 from framework.math.dispatch import is_tracked, local
 from framework.math.pointwise import broadcast_shapes
 from framework.math.records import View
@@ -59,7 +60,7 @@ def _window(input: Tensor, cuts: tuple[Cut, ...], starts: Sequence[int], shape: 
 
 def _item(item: Any, input: Tensor) -> Any:
     """One part of an index as an int, a slice, None, an ellipsis, a tensor of integers or a mask."""
-    if type(item) in _BASIC:
+    if type(item) in _BASIC or (isinstance(item, Dim) and isinstance(item, int)):
         return item
     if isinstance(item, np.integer):
         return int(item)
@@ -96,17 +97,21 @@ def _apply_basic(input: Tensor, index: Any) -> tuple[Tensor, dict[int, Tensor]]:
         raise IndexError(f"too many indices for a tensor of shape {sizes}")
     cuts, starts, shape, tensors = [], [], [], {}
     for item in items:
-        if type(item) is int:
+        if isinstance(item, int):
             if not -sizes[axis] <= item < sizes[axis]:
                 raise IndexError(f"index {item} is out of bounds for dim {axis} with size {sizes[axis]}")
             cuts.append((axis, 1, 1))
             starts.append(item % sizes[axis])
             axis += 1
         elif type(item) is slice:
-            start, stop, step = item.indices(sizes[axis])
+            if local.state.listeners:  # ONNX export, whose sizes may be Dims
+                start, count, step = slice_range(item, sizes[axis])
+            else:
+                start, stop, step = item.indices(sizes[axis])
+                count = len(range(start, stop, step))
             if step < 0:
                 raise ValueError(f"a slice needs a positive step, got {step}; use flip to reverse a dim")
-            shape.append(count := len(range(start, stop, step)))
+            shape.append(count)
             if count != sizes[axis]:
                 cuts.append((axis, count, step))
                 starts.append(start)

@@ -166,9 +166,9 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new dim."""
     shapes = dict.fromkeys(each.blob.layout.shape for each in _listed("stack", tensors))
-    if len(shapes) > 1:
+    shape = tensors[0].blob.layout.shape
+    if any(other != shape for other in shapes):
         raise RuntimeError(f"stack needs tensors of one shape, got {' and '.join(map(str, shapes))}")
-    (shape,) = shapes
     axis = axis_of(dim, len(shape) + 1)
     if axis == len(shape):
         return cat([M.Reshape(each, (*shape[:axis], 1, *shape[axis:])) for each in tensors], axis)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from framework import math as M
+from framework.dim import broadcast_sizes
 from framework.math.records import Composite
 from framework.tensors.arguments import Number, axis_of, ints
 from framework.tensors.in_place import store
@@ -104,7 +105,7 @@ _Distances.differentiate(
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """Multiply two batches of matrices, pair by pair."""
     _check_ranks("bmm", input, mat2, (3, 3))
-    if len(input) != len(mat2):
+    if input.shape[0] != mat2.shape[0]:
         raise RuntimeError(f"bmm needs batches of one size, got {len(input)} and {len(mat2)}; matmul broadcasts")
     return M.MatMul(input, mat2)
 
@@ -134,7 +135,7 @@ def einsum(equation: str, *operands: Any) -> Tensor:
     order = list(dict.fromkeys([*output, *(label for labels in inputs for label in labels)]))
     result, *others = (_aligned(each, labels, order) for each, labels in zip(tensors, inputs, strict=True))
     for axis, label in enumerate(order):
-        if len(sizes := {each.shape[axis] for each in (result, *others)} - {1}) > 1:
+        if len(sizes := broadcast_sizes([each.shape[axis] for each in (result, *others)])) > 1:
             raise RuntimeError(f"in {equation!r}, {label if isinstance(label, str) else '...'!r} has sizes {sizes}")
     summed = range(len(output), len(order))
     if summed and not others:

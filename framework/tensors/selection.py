@@ -9,6 +9,7 @@ import numpy as np
 
 from framework import dtypes
 from framework import math as M
+from framework.dim import Dim
 from framework.math.dispatch import is_tracked
 from framework.math.views import replaced
 from framework.tensors.arguments import Number, Out, Value, axis_of, choose
@@ -58,6 +59,8 @@ def _filler(value: Any, input: Tensor) -> Any:
     """A number or a tensor in the element type of `input`, so that it does not widen the result."""
     if isinstance(value, M.Operand):
         return cast(moved(value, input.device), input.dtype)  # type: ignore[arg-type]
+    if isinstance(value, Dim):
+        return M.Set(value, (), input.dtype, input.device)
     return (bool, int, float)[input.dtype.category](checked_number(value, input.dtype))
 
 

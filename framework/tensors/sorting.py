@@ -10,6 +10,7 @@ import numpy as np
 
 from framework import dtypes
 from framework import math as M
+from framework.dim import as_int
 from framework.math.statistics import SearchSorted
 from framework.tensors.arguments import axis_of, choose, ints
 from framework.tensors.conversion import cast
@@ -86,7 +87,7 @@ def bucketize(input: Any, boundaries: Tensor, *, out_int32: bool = False, right:
 
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Selected:
     """The k-th smallest element, counting from 1, and its index."""
-    if not 1 <= operator.index(k) <= _length(input, dim):
+    if not 1 <= as_int(k) <= _length(input, dim):
         raise RuntimeError(f"kthvalue needs k from 1 to {_length(input, dim)}, got {k}")
     order = argsort(input, dim)
     return pick(input, narrow(order, dim, k - 1, 1) if input.ndim else order, dim, keepdim)

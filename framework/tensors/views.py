@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from framework import math as M
+from framework.dim import as_int, larger, smaller
 from framework.math.pointwise import broadcast_shapes as common_shape
 from framework.math.views import replaced
 from framework.tensors.arguments import Ints, axes_of, axis_of, ints, new_shape
@@ -75,13 +76,13 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     if row == column:
         raise RuntimeError(f"diagonal needs two different dims, got {dim1} and {dim2} of shape {tuple(shape)}")
     down, right = ints((max(-offset, 0), max(offset, 0)))
-    length = max(min(shape[row] - down, shape[column] - right), 0)
+    length = larger(smaller(shape[row] - down, shape[column] - right), 0)
     others = [axis for axis in range(len(shape)) if axis not in (row, column)]
     return M.AsStrided(
         input,
         (*(shape[axis] for axis in others), length),
         (*(strides[axis] for axis in others), strides[row] + strides[column]),
-        int(down * strides[row] + right * strides[column]) if length else 0,
+        as_int(down * strides[row] + right * strides[column]) if length else 0,
     )
 
 
@@ -166,7 +167,7 @@ def reshape_as(input: Tensor, other: Tensor) -> Tensor:
 
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """Take one index of a dim, and drop that dim."""
-    return input[(slice(None),) * axis_of(dim, input.ndim) + (operator.index(index),)]
+    return input[(slice(None),) * axis_of(dim, input.ndim) + (as_int(index),)]
 
 
 def split(tensor: Tensor, split_size_or_sections: Ints, dim: int = 0) -> tuple[Tensor, ...]:
@@ -189,7 +190,7 @@ def squeeze(input: Tensor, dim: Ints | None = None, *dims: int) -> Tensor:
     """Drop the given dims, or all dims, where their size is 1."""
     shape = input.blob.layout.shape
     axes = () if dim in ((), []) else axes_of(ints((dim, *dims)) if dims else dim, len(shape))
-    return M.Reshape(input, tuple([size for axis, size in enumerate(shape) if size != 1 or axis not in axes]))
+    return M.Reshape(input, tuple([size for axis, size in enumerate(shape) if axis not in axes or int(size) != 1]))
 
 
 def t(input: Tensor) -> Tensor:
