@@ -58,7 +58,6 @@ class Trainer:
         loss = self.criterion(self.model((self.augment(images) - MEAN) / STD), labels)
         loss.backward()
         self.optimizer.step()
-        self.schedule.step()  # The new rate is an argument of the compiled program, so nothing is rebuilt.
         return loss
 
     def _count_correct(self, images: fw.Tensor, labels: fw.Tensor) -> fw.Tensor:
@@ -67,7 +66,10 @@ class Trainer:
     def train(self, batches: Iterable[Any], device: fw.device) -> float:
         """Make one pass, and return its mean loss."""
         self.model.train()
-        losses = [self.step(images.to(device), labels.to(device)).item() for images, labels in batches]
+        losses = []
+        for images, labels in batches:
+            losses.append(self.step(images.to(device), labels.to(device)).item())
+            self.schedule.step()  # The new rate is an argument of the compiled program, so nothing is rebuilt.
         return sum(losses) / len(losses)
 
     def accuracy(self, batches: Iterable[Any], device: fw.device) -> float:

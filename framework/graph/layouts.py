@@ -110,8 +110,8 @@ def _parts(graph: GraphBuilder, spread: Ref, vector: Ref, kept: int) -> int:
     problems = prod(shape[axis] for axis in outside if smaller.strides[axis])
     sizes, results = sum(min(ref.span, ref.buffer.size) for ref in (spread, vector)) // problems, results // problems
     for_threads = min(sizes // max(16 * results, FEW_RESULTS // 2), MOST_PARTS) if results <= FEW_RESULTS // 4 else 0
-    contiguous_parts = all(smaller.strides[axis] for axis in outside)
-    return max(for_threads, min(sizes // PART_ELEMENTS, sizes // (2 * results)) * contiguous_parts)
+    for_cache = 0 if outside else min(sizes // PART_ELEMENTS, sizes // (2 * results))
+    return max(for_threads, for_cache)
 
 
 def _thrashes(vector: Ref, kept: int) -> bool:

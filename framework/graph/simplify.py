@@ -50,9 +50,16 @@ def inline(nodes: list[Node]) -> list[Node]:
     readers = Counter(buffer for node in nodes for buffer in node.reads)
     last_write: dict[Buffer, int] = {}
     definitions: dict[Buffer | None, tuple[Statement, int, bool]] = {}  # with its position, and if cheap to repeat
+    product: Buffer | None = None  # the latest contraction's result
+    epilogues: list[Buffer] = []  # results that combine it with something as large
     result: list[Node] = []
     for position, node in enumerate(nodes):
-        if isinstance(node, Statement) and node.kind != "contract":
+        if isinstance(node, Statement) and node.kind == "contract":
+            # Inlined any later, they would keep both alive, and a running sum of products would keep all its terms.
+            for buffer in epilogues:
+                del definitions[buffer]
+            product, epilogues = node.writes[0], []
+        elif isinstance(node, Statement):
             sources: dict[Access, Statement] = {}
             for load in node.loads:
                 if load.buffer in definitions and load.buffer not in node.gathered:
@@ -71,6 +78,7 @@ def inline(nodes: list[Node]) -> list[Node]:
                 at_hand = all(load.buffer.visible or readers[load.buffer] > 1 for load in large if load.buffer)
                 cheap = node.cost <= CHEAP and len(large) <= 1 and at_hand and not node.gathered
                 definitions[buffer] = node, position, cheap
+                epilogues += [buffer] * (len(large) > 1 and product in node.reads)
         last_write.update(dict.fromkeys(node.writes, position))
         result.append(node)
     return result

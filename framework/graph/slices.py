@@ -15,7 +15,7 @@ from framework.graph.statements import Buffer, Kernel, Loop
 LEAST_POINTS = 1 << 19  # of a run: smaller ones are in the cache as they are
 MOST_KERNELS = 48  # in a run, and between two that may join: this keeps the pass linear
 MOST_SLICES = 1024
-MOST_HELD = 8  # times the cache or the shared buffer: what kernels that wait until after a run may keep alive
+MOST_HELD = 8  # times the cache or the shared buffer: what kernels that are put off may keep alive
 LEVELS = 5  # doublings beyond the cache's size, by which data comes from main memory
 
 
@@ -100,13 +100,15 @@ class _Slicer:
                     return None
                 path.insert(0, run)
         waiting = [run for run in later if run not in path]
-        held = sum(kernel.algorithm.traffic() for run in waiting for kernel in run.kernels)
+        passed = [run for run in runs[:-1] if run not in later]
+        inputs = sum(buffer.nbytes for run in path[:-1] for buffer in run.loads - run.writes if not buffer.visible)
+        held = _traffic(waiting) + min(inputs, _traffic(passed))
         if held > MOST_HELD * max(self.cache_bytes, size):
             return None
         joined = self._weigh([kernel for run in path for kernel in run.kernels])
         if joined is None or joined.gain < sum(run.gain for run in path):
             return None
-        return [*(run for run in runs[:-1] if run not in later), joined, *waiting]
+        return [*passed, joined, *waiting]
 
     def _weigh(self, kernels: list[Kernel]) -> _Run | None:
         """The kernels as a run of the best number of slices, if they can be one."""
@@ -159,6 +161,10 @@ class _Slicer:
 
 def _points(kernels: list[Kernel]) -> int:
     return sum(prod(kernel.algorithm.extents) for kernel in kernels)
+
+
+def _traffic(runs: list[_Run]) -> int:
+    return sum(kernel.algorithm.traffic() for run in runs for kernel in run.kernels)
 
 
 def _may_move(task: Task) -> bool:

@@ -73,6 +73,7 @@ from framework.math.arithmetic import (
     Where,
     power,
 )
+from framework.math.attention import Attention
 from framework.math.blas import DGMM, GEMM, GEMV, Amax, Amin, Asum, Axpy, Dot, GEMMBatched, Nrm2, Scale
 from framework.math.collectives import AllGather, AllReduce, Broadcast
 from framework.math.convolution import Conv, ConvTranspose, ConvWeightGradient
@@ -81,7 +82,7 @@ from framework.math.dispatch import set_default_dtype, state
 from framework.math.history import Node, Saved, attach, history_of, hooks_of, needs_grad
 from framework.math.host import Transfer, download, expose, share, upload
 from framework.math.indexing import Gather, Scatter, ScatterInto, Take, check_range
-from framework.math.normalization import Attention, LogSoftMax, Normalize, SoftMax, SoftMaxBackward, SoftmaxCrossEntropy
+from framework.math.normalization import LogSoftMax, Normalize, SoftMax, SoftMaxBackward, SoftmaxCrossEntropy
 from framework.math.operand import Operand, detach
 from framework.math.pointwise import elementwise
 from framework.math.pooling import MaxPool, SumPool

@@ -114,7 +114,7 @@ UPDATED = {
 
 # For functions with several results: those that a caller can use. Any others only serve the gradient.
 RESULTS = {
-    "Attention": ("The mixed values.", "The weights."),
+    "Attention": ("The mixed values.", "The weights, or nothing if the sequence is long."),
     "GRU": ("Every state.", "The last state."),
     "LSTM": ("Every output.", "The last output.", "The last cell."),
     "MaxPool": ("The largest elements.", "Their positions in their windows."),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import inf, prod
+from math import prod
 from typing import Any
 
 from framework.devices import Layout
@@ -12,7 +12,7 @@ from framework.math.copies import CastCopy, Transform
 from framework.math.indexing import check_range
 from framework.math.operand import Operand, detach
 from framework.math.pointwise import broadcast_shapes
-from framework.math.products import MatMul, check_same_type, transposed
+from framework.math.products import transposed
 from framework.math.records import composite
 from framework.math.reductions import Max, Sum, positions
 from framework.math.views import Reshape, squeeze, unsqueeze
@@ -50,7 +50,7 @@ def _moments(x: Operand, axes: Axes) -> tuple[Any, Any]:
     return mean, _mean(Square(x - mean), axes)
 
 
-def _shifted(x: Operand, axis: int) -> tuple[Any, Any]:
+def shift_to_peak(x: Operand, axis: int) -> tuple[Any, Any]:
     peak = Max(detach(x), (axis,)) if x.shape[axis] else Sum(detach(x), (axis,))
     return x - peak, peak
 
@@ -61,31 +61,9 @@ def _is_constant(factor: Operand | Layout | None, rank: int, axes: Axes) -> bool
 
 
 @composite
-def Attention(
-    query: Operand, key: Operand, value: Operand, mask: Operand | None, scale: Operand, *, causal: bool
-) -> Any:
-    """Mix the values by softmax(query @ key.T * scale + mask), and give those weights too.
-
-    With `causal`, a query sees the keys up to its own index. One that may see none gives zeros.
-    """
-    check_same_type("Attention", query, key, value)
-    scores = widened("Attention", MatMul(query, transposed(key))) * scale
-    last = scores.ndim - 1
-    if mask is not None:
-        scores = scores + mask
-    if causal:
-        scores = Where(positions(scores, last) <= positions(scores, last - 1), scores, -inf)
-    peak = _shifted(scores, scores.ndim - 1)[1]
-    grown = Exp(scores - Where(peak == -inf, 0, peak))
-    total = Sum(grown, (scores.ndim - 1,))
-    weights = typed_like(grown * (1 / Where(total == 0, 1, total)), value.dtype)
-    return MatMul(weights, value), weights
-
-
-@composite
 def LogSoftMax(in1: Operand, *, axis: int) -> Any:
     """Take the logarithm of SoftMax, without its underflow."""
-    shifted = _shifted(widened("LogSoftMax", in1), axis)[0]
+    shifted = shift_to_peak(widened("LogSoftMax", in1), axis)[0]
     return typed_like(shifted - Log(Sum(Exp(shifted), (axis,))), in1.dtype)
 
 
@@ -107,7 +85,7 @@ def Normalize(x: Operand, weight: Operand | None, bias: Operand | None, eps: Ope
 @composite
 def SoftMax(in1: Operand, *, axis: int) -> Any:
     """Turn scores along an axis into probabilities."""
-    grown = Exp(_shifted(widened("SoftMax", in1), axis)[0])
+    grown = Exp(shift_to_peak(widened("SoftMax", in1), axis)[0])
     return typed_like(grown * (1 / Sum(grown, (axis,))), in1.dtype)
 
 
@@ -141,7 +119,7 @@ def SoftmaxCrossEntropy(logits: Operand, target: Operand, *, ignore_index: int, 
         )
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f'reduction must be "mean", "sum" or "none", got {reduction!r}')
-    shifted, peak = _shifted(_by_class(widened("SoftmaxCrossEntropy", logits)), 1)
+    shifted, peak = shift_to_peak(_by_class(widened("SoftmaxCrossEntropy", logits)), 1)
     log_total = Log(Sum(Exp(shifted), (1,)))
     counts = CastCopy(target, int32) != ignore_index
     loss = Where(counts, squeeze(log_total - Sum(Where(_is_target(logits, target), shifted, 0), (1,)), 1), 0)
@@ -149,15 +127,6 @@ def SoftmaxCrossEntropy(logits: Operand, target: Operand, *, ignore_index: int, 
     if reduction != "none":
         loss = Reshape(Sum(loss, (0,)), ())
     return typed_like(loss / count if reduction == "mean" else loss, logits.dtype), peak, log_total, count
-
-
-def _attention_gradient(
-    g: Operand, query: Operand, key: Operand, value: Operand, scale: Operand, out2: Operand, needs: Any
-) -> Any:
-    scores = SoftMaxBackward(MatMul(g, transposed(value)), out2, g.ndim - 1)
-    scaled = scores * scale
-    of_scale = scores * MatMul(query, transposed(key)) if needs[4] else None
-    return MatMul(scaled, key), MatMul(transposed(scaled), query), MatMul(transposed(out2), g), scores, of_scale
 
 
 def _normalize_gradient(
@@ -201,7 +170,6 @@ def _check_labels(logits: Operand, target: Operand, *, ignore_index: int, reduct
 
 
 SoftmaxCrossEntropy.check_operands = _check_labels
-Attention.differentiate(_attention_gradient, first_order_only=True)
 LogSoftMax.differentiate(lambda g, out, axis: g - Exp(out) * Sum(g, (axis,)))
 Normalize.differentiate(_normalize_gradient, first_order_only=True)
 SoftMax.differentiate(lambda g, out, axis: SoftMaxBackward(g, out, axis))
