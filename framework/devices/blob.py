@@ -7,6 +7,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
+from framework.dim import as_int
 from framework.dtypes import DType
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ class Layout:
         if self is None:
             self = object.__new__(cls)
             self.ctx, self.dtype, self.weak = ctx, dtype, weak
-            self.shape, self.strides = tuple(map(int, shape)), tuple(map(int, key[3]))
+            self.shape, self.strides = tuple(map(as_int, shape)), tuple(map(as_int, key[3]))
             _check_shape(self.shape)
             ctx.check_dtype(dtype)
             self.numel, self.itemsize = prod(self.shape), dtype.itemsize
