@@ -148,6 +148,7 @@ def on_matrix(operation: Callable[[Any, Any, Any], object]) -> Callable[..., Job
 
 
 EPOCHS = "{:,} samples of {:,}", (1024, 16), (20_000, 784)
+FOLDERS = "{} files, side {} to {}", (256, 32, 32), (64, 375, 224), (16, 2000, 224)
 CHECKPOINTS = "{:,} tensors of {:,}", (10, 1000), (2000, 1000), (100, 500_000)
 NETWORKS = "{} layers of {}", (2, 32), (24, 512)
 MATRICES = "{:,} x {:,}", (16, 16), (2048, 1024)
@@ -159,7 +160,7 @@ CASES: dict[str, tuple[Any, ...]] = {
     "Data: epoch of single arrays": (array_dataset, *EPOCHS),
     "Data: epoch with 2 workers": (partial(own_dataset, workers=2), *EPOCHS, (1024, 3 * 128 * 128)),
     "Data: eager augmentations": (augmentations, "{} images of side {}", (32, 32), (64, 224)),
-    "Data: epoch of an image folder": (image_folder, "{} files, side {} to {}", (256, 32, 32), (64, 768, 224)),
+    "Data: epoch of an image folder": (image_folder, *FOLDERS),
     "Checkpoint: save, both flushing": (save, *CHECKPOINTS),
     "Checkpoint: save, PyTorch not flushing": (partial(save, flush=False), *CHECKPOINTS),
     "Checkpoint: load": (load, *CHECKPOINTS),

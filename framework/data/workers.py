@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 import framework as fw
+from framework.data.messages import packed, receive, send
 
 if TYPE_CHECKING:
     from framework.data.loader import DataLoader, Fetcher
@@ -50,12 +51,12 @@ def get_worker_info() -> WorkerInfo | None:
 @dataclass
 class _Worker:
     process: Any
-    pipe: Any
+    socket: Any
 
 
 @dataclass
 class _Parcel:
-    """What a worker is given. A forked one inherits it; any other gets it empty, and its contents through the pipe.
+    """What a worker is given. A forked one inherits it; any other gets it empty, and its contents by message.
 
     `Process.start` would wait for ever to hand large arguments to a child that has died, as an unguarded script's do.
     """
@@ -75,6 +76,7 @@ class WorkerPool:
 
     def __init__(self, loader: DataLoader[Any], fetcher: Fetcher) -> None:
         import multiprocessing
+        from socket import socketpair
 
         context = loader.multiprocessing_context
         if context is None or isinstance(context, str):
@@ -86,7 +88,8 @@ class WorkerPool:
         self._close = weakref.finalize(self, _stop, self._workers, multiprocessing.current_process())
         parcel = _Parcel((fetcher, loader.worker_init_fn))
         for number in range(loader.num_workers):
-            ours, theirs = context.Pipe()
+            ours, theirs = socketpair()
+            ours.setblocking(True)  # whatever the default timeout of sockets is
             arguments = theirs, parcel, WorkerInfo(number, loader.num_workers, 0, None)
             process = context.Process(target=_serve, args=arguments, name=f"DataLoader worker {number}", daemon=True)
             with theirs:
@@ -94,7 +97,7 @@ class WorkerPool:
             self._workers.append(_Worker(process, ours))
             if parcel.pickled:
                 with contextlib.suppress(ConnectionError):
-                    ours.send_bytes(parcel.pickled)
+                    send(ours, [parcel.pickled])
 
     @property
     def is_open(self) -> bool:
@@ -133,7 +136,7 @@ class WorkerPool:
 
     def _send(self, worker: _Worker, kind: int, content: Any) -> None:
         with contextlib.suppress(ConnectionError):  # a death is reported when the answer is due
-            worker.pipe.send((kind, content))
+            send(worker.socket, packed((kind, content)))
 
     def _receive(self, worker: _Worker) -> tuple[int, Any]:
         from multiprocessing.connection import wait
@@ -142,16 +145,16 @@ class WorkerPool:
         try:
             if not self.is_open:
                 raise RuntimeError("This epoch's workers were stopped by an earlier error; iterate the loader anew")
-            if not wait([worker.pipe, worker.process.sentinel], self._timeout or None):
+            if not wait([worker.socket, worker.process.sentinel], self._timeout or None):
                 raise RuntimeError(f"{name} timed out after {self._timeout} seconds; raise the timeout")
             with contextlib.suppress(EOFError, OSError):
-                if worker.pipe.poll():
-                    return pickle.loads(worker.pipe.recv_bytes())
+                if wait([worker.socket], 0):
+                    return receive(worker.socket)
             worker.process.join(5)
             code = worker.process.exitcode or 0
             cause = f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit code {code}"
             raise RuntimeError(f"{name} died ({cause}). It may have run out of memory; num_workers=0 shows more")
-        except BaseException:  # Ctrl-C too, which may leave half a message in the pipe
+        except BaseException:  # Ctrl-C too, which may leave half a message in the socket
             self._close()
             raise
 
@@ -163,26 +166,27 @@ def _stop(workers: list[_Worker], owner: Any) -> None:
         for worker in workers:
             worker.process.kill()
             worker.process.join()
-            worker.pipe.close()
+            worker.socket.close()
 
 
-def _serve(pipe: Any, parcel: _Parcel, info: WorkerInfo) -> None:
+def _serve(socket: Any, parcel: _Parcel, info: WorkerInfo) -> None:
     """The life of a worker."""
     import multiprocessing
     from concurrent.futures import ThreadPoolExecutor
     from multiprocessing.connection import wait
 
     global _worker_info
-    fetcher, init = parcel.contents or pipe.recv()
+    socket.setblocking(True)
+    fetcher, init = parcel.contents or receive(socket)
     _worker_info, info.dataset = info, fetcher.dataset
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is the main process's to handle
     fw.set_num_threads(1)
-    sender = ThreadPoolExecutor(1)  # so that a full pipe does not hold up the next batch
+    sender = ThreadPoolExecutor(1)  # so that a full socket does not hold up the next batch
     inbox: deque[Any] = deque()  # hands the fetcher one request at a time
     batches: Iterator[Any] | None = None
     parent: Any = multiprocessing.parent_process()
-    while parent.sentinel not in wait([pipe, parent.sentinel]):
-        kind, content = pipe.recv()
+    while parent.sentinel not in wait([socket, parent.sentinel]):
+        kind, content = receive(socket)
         if kind == SEED:
             info.seed, batches = content, None
             fw.manual_seed(content)
@@ -196,20 +200,21 @@ def _serve(pipe: Any, parcel: _Parcel, info: WorkerInfo) -> None:
             if batches is None:
                 batches = fetcher(map(deque.pop, repeat(inbox)))
             inbox.append(content)
-            answer = pickle.dumps((BATCH, next(batches)), pickle.HIGHEST_PROTOCOL)
+            answer = packed((BATCH, next(batches)))
         except StopIteration:
-            answer = pickle.dumps((END, None))
+            answer = packed((END, None))
         except Exception as error:
-            answer = _pickled_error(error, info.id)
-        sender.submit(pipe.send_bytes, answer)
-    os._exit(0)  # the main process is gone, and the sender may be stuck on its pipe
+            answer = packed((ERROR, _portable(error, info.id)))
+        sender.submit(send, socket, answer)
+    os._exit(0)  # the main process is gone, and the sender may be stuck on its socket
 
 
-def _pickled_error(error: Exception, number: int) -> bytes:
+def _portable(error: Exception, number: int) -> Exception:
+    """An exception that can be pickled, with the worker's traceback as text."""
     report = f"In DataLoader worker {number}:\n{''.join(traceback.format_exception(error))}"
     try:
         twin = pickle.loads(pickle.dumps(error))
         twin.add_note(report)
     except Exception:  # not every exception survives pickling
         twin = RuntimeError(report)
-    return pickle.dumps((ERROR, twin))
+    return twin

@@ -74,6 +74,18 @@ def test_large_requests_and_batches_do_not_block_each_other():
     assert [batch[0] for batch in loader] == [0, 100_000, 200_000, 300_000]
 
 
+def test_a_large_array_that_the_data_set_reuses_arrives_as_it_was():
+    buffer = np.zeros((300, 500), order="F")
+
+    def refill(index):
+        buffer[:] = np.arange(500) + index
+        return buffer
+
+    batches = list(forked(Computed(refill), batch_size=None, collate_fn=lambda array: array, prefetch_factor=3))
+    assert [(batch == np.arange(500) + index).all() for index, batch in enumerate(batches)] == [True] * 6
+    assert batches[0].flags.writeable
+
+
 def test_an_exception_arrives_in_its_place_with_its_type_and_traceback():
     batches = iter(forked(Computed(lambda index: 6 // (index - 1), 3)))
     assert next(batches).item() == -6
