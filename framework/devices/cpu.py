@@ -137,6 +137,7 @@ class _Table:
             else:
                 total += self._add_phase(words, step, FIRST_BLOB + plan.blobs, built)
         cuts.append((len(words), None))
+        self._addresses = [address for address, *_ in built.values()]  # which keep the kernels loaded
         self.wakes = total > WAKE_CYCLES
         self.words = np.array(words, np.int64)
         ends = [self.words.ctypes.data + 8 * end for end in (0, *(end for end, _ in cuts))]

@@ -7,13 +7,15 @@ import threading
 from collections.abc import Callable
 from functools import cache
 from typing import Any
+from weakref import WeakValueDictionary
 
 from framework.devices import cache as kernel_cache
 from framework.kernels.cpu.kernel import CPUKernel
 from framework.kernels.cpu.target import Target, host_target
 
+LIBRARY_KERNELS = 256  # of about 20 KB each, which are unloaded together
+
 _lock = threading.RLock()
-_addresses: dict[object, list[int]] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
@@ -50,31 +52,53 @@ def build_object(source: str, target: Target) -> bytes:
         return bytes(machine.emit_object(module))
 
 
-@cache
-def _engine() -> Any:
-    import llvmlite.binding as llvm
+class _Library:
+    """Loaded code. It is unloaded once it is full and no Address in it is left."""
 
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host_target()))
-    engine._owned = True  # never freed: workers may still be inside its code while Python shuts down
-    return engine
+    latest: _Library | None = None
+
+    def __init__(self) -> None:
+        import llvmlite.binding as llvm
+
+        self.engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host_target()))
+        self.addresses: dict[object, list[int]] = {}
+
+    def add(self, description: object, render: Callable[[str], str], symbols: tuple[str, ...]) -> None:
+        import llvmlite
+        import llvmlite.binding as llvm
+
+        name = kernel_cache.digest((description, host_target(), llvmlite.__version__))
+        code = kernel_cache.fetch(name, lambda: build_object(render(name), host_target()))
+        self.engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self.engine.finalize_object()
+        self.addresses[description] = [self.engine.get_function_address(symbol.format(name)) for symbol in symbols]
 
 
-def load(description: object, render: Callable[[str], str], *symbols: str) -> list[int]:
+_libraries: WeakValueDictionary[object, _Library] = WeakValueDictionary()  # by the descriptions of what they hold
+
+
+class Address(int):
+    """That of a function, whose code stays loaded for as long as this object lives."""
+
+    library: _Library
+
+
+def load(description: object, render: Callable[[str], str], *symbols: str) -> list[Address]:
     """The addresses of `symbols`. `render` gets the text that replaces {} in their names, and returns the source."""
     with _lock:
-        addresses = _addresses.get(description)
-        if addresses is None:
-            import llvmlite
-            import llvmlite.binding as llvm
+        library = _libraries.get(description)
+        if library is None:
+            library = _Library.latest
+            if library is None or len(library.addresses) >= LIBRARY_KERNELS:
+                library = _Library.latest = _Library()
+            library.add(description, render, symbols)
+            _libraries[description] = library
+    addresses = [Address(address) for address in library.addresses[description]]
+    for address in addresses:
+        address.library = library
+    return addresses
 
-            name = kernel_cache.digest((description, host_target(), llvmlite.__version__))
-            code = kernel_cache.fetch(name, lambda: build_object(render(name), host_target()))
-            _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
-            _engine().finalize_object()
-            addresses = _addresses[description] = [_engine().get_function_address(s.format(name)) for s in symbols]
-        return addresses
 
-
-def kernel_address(kernel: CPUKernel) -> int:
+def kernel_address(kernel: CPUKernel) -> Address:
     symbol = kernel.algorithm.name + "_{}"
     return load(kernel, lambda name: kernel.render(symbol.format(name)), symbol)[0]

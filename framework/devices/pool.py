@@ -38,6 +38,7 @@ def default_thread_count() -> int:
 @cache
 def _routines() -> tuple[Any, Any]:
     drive, work = native.load("driver", lambda _: driver.render_driver(host_target()), "drive", "work")
+    drive.library.engine._owned = True  # never freed: workers may still be inside it while Python shuts down
     word = ctypes.c_void_p
     return ctypes.CFUNCTYPE(None, word, word)(drive), ctypes.CFUNCTYPE(None, word, word, word)(work)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import faulthandler
 import os
 import signal
 import subprocess
@@ -11,7 +10,7 @@ import sys
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -25,18 +24,6 @@ from framework.devices.pool import default_thread_count, get_num_threads, set_nu
 SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "WORLD_SIZE")
 SPIN_SECONDS = 0.001  # a rank that waits longer sleeps between looks, and so leaves its core to the others
 DRAIN_SECONDS = 0.2  # for the launcher to pass on an error's text before it is told to end the job
-
-
-@contextmanager
-def _bounded_wait(seconds: float) -> Iterator[None]:
-    """Around the import of MPI, which waits for all ranks, in C."""
-    with ExitStack() as stack:
-        faulthandler.dump_traceback_later(seconds, exit=True, file=2)
-        stack.callback(faulthandler.cancel_dump_traceback_later)
-        if int(os.environ.get("MPI_LOCALNRANKS") or 1) > 1:
-            command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("neighbours.py")), str(os.getpid())]
-            stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE))
-        yield
 
 
 class World:
@@ -59,9 +46,10 @@ class World:
         started = max(int(os.environ.get(name) or 1) for name in SIZE_VARIABLES)
         if self._comm is not None or (started == 1 and "PMIX_RANK" not in os.environ):
             return
+        watchdog = [sys.executable, "-I", "-S", str(Path(__file__).with_name("watchdog.py"))]
         try:
-            with _bounded_wait(self.timeout):
-                from mpi4py import MPI
+            with subprocess.Popen([*watchdog, str(os.getpid()), str(self.timeout)], stdin=subprocess.PIPE):
+                from mpi4py import MPI  # which waits for all ranks
         except ImportError as error:
             raise RuntimeError("a job of several processes needs MPI: pip install 'fusegrad[mpich]'") from error
         if MPI.COMM_WORLD.size < started:

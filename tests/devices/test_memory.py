@@ -1,12 +1,14 @@
 """Layouts, and the allocator."""
 
+import gc
 import sys
+import weakref
 
 import numpy as np
 import pytest
 
 import framework as fw
-from framework.devices import Layout
+from framework.devices import Layout, native
 from framework.devices.cpu import CPUContext
 
 CPU = fw.device("cpu")
@@ -54,6 +56,18 @@ def test_growing_sizes_do_not_pile_up(monkeypatch, unit, count):
     for units in range(1, 1000, 7):
         [ctx.empty(Layout(ctx, fw.uint8, (units * unit,))) for _ in range(count)]
     assert sum(held.values()) < 2 * 1000 * unit * count
+
+
+def test_kernels_are_unloaded_with_the_last_program_that_uses_them(monkeypatch):
+    monkeypatch.setattr(native, "LIBRARY_KERNELS", 1)
+    steps, libraries = [fw.compile(lambda x: x.cosh().atan()) for _ in range(3)], []
+    for size, step in enumerate(steps, 71):
+        step(fw.tensor(np.zeros(size)))
+        libraries.append(weakref.ref(native._Library.latest))
+    del steps[0]
+    gc.collect()
+    assert [library() is None for library in libraries] == [True, False, False]
+    np.testing.assert_allclose(steps[0](fw.tensor(np.zeros(72))).numpy(), np.pi / 4)
 
 
 def test_no_python_runs_when_memory_is_freed():

@@ -318,7 +318,7 @@ if __name__ == "__main__":
     if sys.argv[1] == "never_joins" and os.environ["PMI_RANK"] == "1":
         sys.exit()
     if sys.argv[1] == "comes_late" and os.environ["PMI_RANK"] == "1":
-        time.sleep(60)
+        time.sleep(3600)
     dist.init_process_group(timeout=timedelta(seconds=1) if sys.argv[1] == "comes_late" else None)
     for name in sys.argv[1:]:
         globals()[name]()

@@ -63,7 +63,7 @@ def test_jobs_end_well_and_leave_one_checkpoint(jobs):
         ("raises", "rank one's own error"),
         ("before_joining", "rank one's own error"),
         ("never_joins", "ended without calling init_process_group"),
-        ("comes_late", "Timeout"),
+        ("comes_late", "in 1 s, not all ranks came"),
         ("killed", "signal 9"),
         ("exits", "rank 1 is at the end of the script"),
         ("stalls", "not all ranks came to all_reduce"),
