@@ -162,7 +162,13 @@ def power(x: Expr, y: Expr) -> Expr:
 
 
 # The C library's float32 functions in a form that vectorizes. They need float64 inside, so GPUs keep to their own.
-VECTORIZED: dict[str, Callable[..., Expr]] = {"cos": cos, "pow": power, "sin": sin}
+VECTORIZED: dict[str, Callable[..., Expr]] = {
+    "cos": cos,
+    "log10": lambda x: cast(log(cast(x, float64)) * (1 / math.log(10)), float32),
+    "log2": lambda x: cast(log(cast(x, float64)) * (1 / math.log(2)), float32),
+    "pow": power,
+    "sin": sin,
+}
 
 
 def bfloat16_bits(x: Expr) -> Expr:

@@ -13,8 +13,8 @@ from framework.dtypes import bool_
 from framework.kernels import expr
 from framework.kernels.expr import Expr, cast, library, select, unary
 from framework.kernels.functions import erf, exp, expm1, log, log1p, sigmoid, tanh
-from framework.math.operand import FUNCTIONS, Operand
-from framework.math.pointwise import Division, elementwise
+from framework.math.operand import Operand
+from framework.math.pointwise import Division, Elementwise, elementwise
 
 _ROOT_HALF, _GELU_SCALE, _GELU_CUBE = math.sqrt(0.5), math.sqrt(2 / math.pi), 0.044715
 _MOST_MULTIPLIED_POWER = 8
@@ -115,6 +115,13 @@ def _pow_exponent_slope(g: Operand, in1: Operand, in2: Operand, out: Operand) ->
     return g * out * Log(Where((in1 == 0) & (in2 >= 0), 1, in1))
 
 
+def _from_library(name: str, description: str, gradient: Any) -> Elementwise:
+    """A function that C's library and ONNX both have under this name."""
+    return elementwise(
+        name, description, lambda in1: library(name.lower(), in1), gradient=gradient, result="float", onnx=name
+    )
+
+
 def power(x: Operand, exponent: Any) -> Any:
     """`Pow`, by multiplication or roots where the exponent is a number that allows it."""
     if isinstance(exponent, Operand):
@@ -134,59 +141,20 @@ def power(x: Operand, exponent: Any) -> Any:
     return Pow(x, exponent)
 
 
-FUNCTIONS["power"] = power
-
 Abs = elementwise(
     "Abs",
     "Take the magnitude of each element.",
-    lambda in1: abs(in1),
+    abs,
     gradient=lambda g, in1: g * Sign(in1),
     result="number",
     onnx="Abs",
 )
-Acos = elementwise(
-    "Acos",
-    "Take the inverse cosine.",
-    lambda in1: library("acos", in1),
-    gradient=lambda g, in1: -g * Rsqrt(1 - in1 * in1),
-    result="float",
-    onnx="Acos",
-)
-Acosh = elementwise(
-    "Acosh",
-    "Take the inverse hyperbolic cosine.",
-    lambda in1: library("acosh", in1),
-    gradient=lambda g, in1: g * Rsqrt(in1 * in1 - 1),
-    result="float",
-    onnx="Acosh",
-)
-Add = elementwise(
-    "Add", "Add two operands.", lambda in1, in2: expr.add(in1, in2), gradient=lambda g: (g, g), onnx="Add"
-)
-Asin = elementwise(
-    "Asin",
-    "Take the inverse sine.",
-    lambda in1: library("asin", in1),
-    gradient=lambda g, in1: g * Rsqrt(1 - in1 * in1),
-    result="float",
-    onnx="Asin",
-)
-Asinh = elementwise(
-    "Asinh",
-    "Take the inverse hyperbolic sine.",
-    lambda in1: library("asinh", in1),
-    gradient=lambda g, in1: g * Rsqrt(in1 * in1 + 1),
-    result="float",
-    onnx="Asinh",
-)
-Atan = elementwise(
-    "Atan",
-    "Take the inverse tangent.",
-    lambda in1: library("atan", in1),
-    gradient=lambda g, in1: g / (in1 * in1 + 1),
-    result="float",
-    onnx="Atan",
-)
+Acos = _from_library("Acos", "Take the inverse cosine.", lambda g, in1: -g * Rsqrt(1 - in1 * in1))
+Acosh = _from_library("Acosh", "Take the inverse hyperbolic cosine.", lambda g, in1: g * Rsqrt(in1 * in1 - 1))
+Add = elementwise("Add", "Add two operands.", expr.add, gradient=lambda g: (g, g), onnx="Add")
+Asin = _from_library("Asin", "Take the inverse sine.", lambda g, in1: g * Rsqrt(1 - in1 * in1))
+Asinh = _from_library("Asinh", "Take the inverse hyperbolic sine.", lambda g, in1: g * Rsqrt(in1 * in1 + 1))
+Atan = _from_library("Atan", "Take the inverse tangent.", lambda g, in1: g / (in1 * in1 + 1))
 Atan2 = elementwise(
     "Atan2",
     "Take the angle of the point whose y is in1 and whose x is in2.",
@@ -197,14 +165,7 @@ Atan2 = elementwise(
     ),
     result="float",
 )
-Atanh = elementwise(
-    "Atanh",
-    "Take the inverse hyperbolic tangent.",
-    lambda in1: library("atanh", in1),
-    gradient=lambda g, in1: g / (1 - in1 * in1),
-    result="float",
-    onnx="Atanh",
-)
+Atanh = _from_library("Atanh", "Take the inverse hyperbolic tangent.", lambda g, in1: g / (1 - in1 * in1))
 BitwiseAnd = elementwise("BitwiseAnd", "Keep the bits that both have.", lambda in1, in2: in1 & in2, result="integer")
 BitwiseNot = elementwise("BitwiseNot", "Flip every bit.", lambda in1: ~in1, result="integer")
 BitwiseOr = elementwise("BitwiseOr", "Keep the bits that either has.", lambda in1, in2: in1 | in2, result="integer")
@@ -223,33 +184,19 @@ Clamp = elementwise(
 ClampMax = elementwise(
     "ClampMax",
     "Limit in1 to at most in2. On a tie, in1 gets the whole gradient.",
-    lambda in1, in2: expr.minimum(in1, in2),
+    expr.minimum,
     gradient=(lambda g, in1, in2: Where(in1 <= in2, g, 0), lambda g, in1, in2: Where(in1 > in2, g, 0)),
     onnx="Min",
 )
 ClampMin = elementwise(
     "ClampMin",
     "Limit in1 to at least in2. On a tie, in1 gets the whole gradient.",
-    lambda in1, in2: expr.maximum(in1, in2),
+    expr.maximum,
     gradient=(lambda g, in1, in2: Where(in1 >= in2, g, 0), lambda g, in1, in2: Where(in1 < in2, g, 0)),
     onnx="Max",
 )
-Cos = elementwise(
-    "Cos",
-    "Take the cosine.",
-    lambda in1: library("cos", in1),
-    gradient=lambda g, in1: -g * Sin(in1),
-    result="float",
-    onnx="Cos",
-)
-Cosh = elementwise(
-    "Cosh",
-    "Take the hyperbolic cosine.",
-    lambda in1: library("cosh", in1),
-    gradient=lambda g, in1: g * Sinh(in1),
-    result="float",
-    onnx="Cosh",
-)
+Cos = _from_library("Cos", "Take the cosine.", lambda g, in1: -g * Sin(in1))
+Cosh = _from_library("Cosh", "Take the hyperbolic cosine.", lambda g, in1: g * Sinh(in1))
 Div = elementwise(
     "Div",
     "Divide in1 by in2.",
@@ -261,7 +208,7 @@ Div = elementwise(
 EltwiseMult = elementwise(
     "EltwiseMult",
     "Multiply two operands.",
-    lambda in1, in2: expr.multiply(in1, in2),
+    expr.multiply,
     gradient=(lambda g, in2: g * in2, lambda g, in1: g * in1),
     onnx="Mul",
 )
@@ -269,34 +216,23 @@ EQ = elementwise("EQ", "Test whether in1 equals in2.", lambda in1, in2: in1.eq(i
 Erf = elementwise(
     "Erf",
     "Take the error function.",
-    lambda in1: erf(in1),
+    erf,
     gradient=lambda g, in1: g * Exp(-in1 * in1) * (2 / math.sqrt(math.pi)),
     result="float",
     onnx="Erf",
 )
-Exp = elementwise(
-    "Exp", "Raise e to each element.", lambda in1: exp(in1), gradient=lambda g, out: g * out, result="float", onnx="Exp"
-)
+Exp = elementwise("Exp", "Raise e to each element.", exp, gradient=lambda g, out: g * out, result="float", onnx="Exp")
 Expm1 = elementwise(
-    "Expm1",
-    "Take exp(x) - 1, precisely for small x too.",
-    lambda in1: expm1(in1),
-    gradient=lambda g, out: g * (out + 1),
-    result="float",
+    "Expm1", "Take exp(x) - 1, precisely for small x too.", expm1, gradient=lambda g, out: g * (out + 1), result="float"
 )
 Floor = elementwise("Floor", "Round down.", lambda in1: _rounded("floor", in1), gradient=_zero, onnx="Floor")
 FloorDiv = elementwise(
-    "FloorDiv",
-    "Divide and round down.",
-    lambda in1, in2: _floor_div(in1, in2),
-    gradient=(_zero, _zero),
-    result="number",
-    kind=Division,
+    "FloorDiv", "Divide and round down.", _floor_div, gradient=(_zero, _zero), result="number", kind=Division
 )
 Fmod = elementwise(
     "Fmod",
     "Take the remainder that has the sign of in1.",
-    lambda in1, in2: _fmod(in1, in2),
+    _fmod,
     gradient=(lambda g: g, lambda g, in1, in2: -g * TruncDiv(in1, in2)),
     result="number",
     kind=Division,
@@ -331,25 +267,30 @@ Lerp = elementwise(
     result="float",
 )
 Log = elementwise(
-    "Log",
-    "Take the natural logarithm.",
-    lambda in1: log(in1),
-    gradient=lambda g, in1: g / in1,
+    "Log", "Take the natural logarithm.", log, gradient=lambda g, in1: g / in1, result="float", onnx="Log"
+)
+Log10 = elementwise(
+    "Log10",
+    "Take the logarithm to base 10.",
+    lambda in1: library("log10", in1),
+    gradient=lambda g, in1: g / (in1 * math.log(10)),
     result="float",
-    onnx="Log",
 )
 Log1p = elementwise(
-    "Log1p",
-    "Take log(1 + x), precisely for small x too.",
-    lambda in1: log1p(in1),
-    gradient=lambda g, in1: g / (in1 + 1),
+    "Log1p", "Take log(1 + x), precisely for small x too.", log1p, gradient=lambda g, in1: g / (in1 + 1), result="float"
+)
+Log2 = elementwise(
+    "Log2",
+    "Take the logarithm to base 2.",
+    lambda in1: library("log2", in1),
+    gradient=lambda g, in1: g / (in1 * math.log(2)),
     result="float",
 )
 LT = elementwise("LT", "Test whether in1 is below in2.", lambda in1, in2: in1 < in2, result="bool", onnx="Less")
 Maximum = elementwise(
     "Maximum",
     "Take the larger operand. Ties share the gradient.",
-    lambda in1, in2: expr.maximum(in1, in2),
+    expr.maximum,
     gradient=(
         lambda g, in1, in2: _shared(g, ~(in1 < in2), in1 == in2),
         lambda g, in1, in2: _shared(g, ~(in1 > in2), in1 == in2),
@@ -359,7 +300,7 @@ Maximum = elementwise(
 Minimum = elementwise(
     "Minimum",
     "Take the smaller operand. Ties share the gradient.",
-    lambda in1, in2: expr.minimum(in1, in2),
+    expr.minimum,
     gradient=(
         lambda g, in1, in2: _shared(g, ~(in1 > in2), in1 == in2),
         lambda g, in1, in2: _shared(g, ~(in1 < in2), in1 == in2),
@@ -371,7 +312,7 @@ Neg = elementwise("Neg", "Flip the sign.", lambda in1: -in1, gradient=lambda g: 
 Pow = elementwise(
     "Pow",
     "Raise in1 to the power in2.",
-    lambda in1, in2: _pow(in1, in2),
+    _pow,
     gradient=(_pow_base_slope, _pow_exponent_slope),
     result="number",
     onnx="Pow",
@@ -394,17 +335,13 @@ ReLUBackward = elementwise(
 Remainder = elementwise(
     "Remainder",
     "Take the remainder that has the sign of in2.",
-    lambda in1, in2: _remainder(in1, in2),
+    _remainder,
     gradient=(lambda g: g, lambda g, in1, in2: -g * FloorDiv(in1, in2)),
     result="number",
     kind=Division,
 )
 Round = elementwise(
-    "Round",
-    "Round to the nearest integer, halves away from zero.",
-    lambda in1: _round_away(in1),
-    gradient=_zero,
-    result="number",
+    "Round", "Round to the nearest integer, halves away from zero.", _round_away, gradient=_zero, result="number"
 )
 RoundE = elementwise(
     "RoundE",
@@ -420,24 +357,19 @@ Rsqrt = elementwise(
     gradient=lambda g, out: g * -0.5 * out * out * out,
     result="float",
 )
-ShiftLeft = elementwise(
-    "ShiftLeft", "Move the bits of in1 up by in2.", lambda in1, in2: _shift_left(in1, in2), result="integer"
-)
+ShiftLeft = elementwise("ShiftLeft", "Move the bits of in1 up by in2.", _shift_left, result="integer")
 ShiftRight = elementwise(
-    "ShiftRight",
-    "Move the bits of in1 down by in2, keeping its sign.",
-    lambda in1, in2: _shift_right(in1, in2),
-    result="integer",
+    "ShiftRight", "Move the bits of in1 down by in2, keeping its sign.", _shift_right, result="integer"
 )
 Sigmoid = elementwise(
     "Sigmoid",
     "Take 1 / (1 + exp(-x)).",
-    lambda in1: sigmoid(in1),
+    sigmoid,
     gradient=lambda g, out: g * (1 - out) * out,
     result="float",
     onnx="Sigmoid",
 )
-Sign = elementwise("Sign", "Give -1, 0 or 1.", lambda in1: _sign(in1), gradient=_zero, onnx="Sign")
+Sign = elementwise("Sign", "Give -1, 0 or 1.", _sign, gradient=_zero, onnx="Sign")
 SiLU = elementwise(
     "SiLU",
     "Scale each element by its sigmoid.",
@@ -445,22 +377,8 @@ SiLU = elementwise(
     gradient=_silu_slope,
     result="float",
 )
-Sin = elementwise(
-    "Sin",
-    "Take the sine.",
-    lambda in1: library("sin", in1),
-    gradient=lambda g, in1: g * Cos(in1),
-    result="float",
-    onnx="Sin",
-)
-Sinh = elementwise(
-    "Sinh",
-    "Take the hyperbolic sine.",
-    lambda in1: library("sinh", in1),
-    gradient=lambda g, in1: g * Cosh(in1),
-    result="float",
-    onnx="Sinh",
-)
+Sin = _from_library("Sin", "Take the sine.", lambda g, in1: g * Cos(in1))
+Sinh = _from_library("Sinh", "Take the hyperbolic sine.", lambda g, in1: g * Cosh(in1))
 SoftPlus = elementwise(
     "SoftPlus",
     "Take log(1 + exp(x)), without overflow.",
@@ -499,36 +417,26 @@ Sub = elementwise(
     result="number",
     onnx="Sub",
 )
-Tan = elementwise(
-    "Tan",
-    "Take the tangent.",
-    lambda in1: library("tan", in1),
-    gradient=lambda g, out: g * (1 + out * out),
-    result="float",
-    onnx="Tan",
-)
+Tan = _from_library("Tan", "Take the tangent.", lambda g, out: g * (1 + out * out))
 Tanh = elementwise(
     "Tanh",
     "Take the hyperbolic tangent.",
-    lambda in1: tanh(in1),
+    tanh,
     gradient=lambda g, out: g * (1 - out * out),
     result="float",
     onnx="Tanh",
 )
 Trunc = elementwise("Trunc", "Round towards zero.", lambda in1: _rounded("trunc", in1), gradient=_zero)
 TruncDiv = elementwise(
-    "TruncDiv",
-    "Divide and round towards zero.",
-    lambda in1, in2: _trunc_div(in1, in2),
-    gradient=(_zero, _zero),
-    result="number",
-    kind=Division,
+    "TruncDiv", "Divide and round towards zero.", _trunc_div, gradient=(_zero, _zero), result="number", kind=Division
 )
 Where = elementwise(
     "Where",
     "Take in2 where in1 is true, and in3 elsewhere.",
-    lambda in1, in2, in3: select(in1, in2, in3),
+    select,
     gradient=(None, lambda g, in1: Where(in1, g, 0), lambda g, in1: Where(in1, 0, g)),
     conditions=1,
     onnx="Where",
 )
+
+__all__ = ["power", *(name for name, value in globals().items() if isinstance(value, Elementwise))]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import inf, prod
 from typing import Any
 
+from framework.dtypes import bool_
 from framework.math.arithmetic import Abs, Sqrt, Square, Where
 from framework.math.normalization import typed_like, widened
 from framework.math.operand import Operand, detach
@@ -30,6 +31,8 @@ def _check_rank(name: str, fits: bool, wanted: str, *operands: Operand) -> None:
 
 def _blend(name: str, alpha: Operand, product: Operand, beta: Operand, addend: Operand | None) -> Any:
     """alpha * product + beta * addend. As in BLAS, at a beta of 0 the addend may hold anything."""
+    if product.dtype is bool_:
+        raise RuntimeError(f"{name} is not defined for bool tensors; convert them with .to()")
     if addend is None:
         return alpha * product
     check_same_type(name, product, addend)

@@ -1,6 +1,7 @@
 """Elementwise formulas of several steps, which eager code runs as one."""
 
-from framework.math import Exp, Log1p, Maximum, Minimum, Operand, Sigmoid, Where
+from framework.math.arithmetic import Exp, Log1p, Maximum, Minimum, Sigmoid, Where
+from framework.math.operand import Operand
 from framework.math.records import composite
 
 

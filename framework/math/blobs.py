@@ -8,14 +8,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Any, get_args, get_origin
 
 import numpy as np
 
+from framework import math as M
 from framework.devices import Blob, Context
 from framework.math import glossary
 from framework.math.dispatch import modes
-from framework.math.operand import FUNCTIONS, Operand, wrap
+from framework.math.operand import Operand, wrap
 from framework.registry import ParamFieldInfo, Registry
 
 if TYPE_CHECKING:
@@ -47,12 +48,8 @@ class BlobFunction:
         return f"<math function {self.__name__}({', '.join(self.__signature__.parameters)}) on Blobs>"
 
     @cached_property
-    def _hints(self) -> dict[str, Any]:
-        return {} if self.record.is_elementwise else get_type_hints(self.record.definition)
-
-    @cached_property
     def _in_place(self) -> bool:
-        return self._hints.get("return") is type(None)
+        return self.record.hints.get("return") is type(None)
 
     def _operand(self, name: str) -> Argument:
         tables = [(OUTPUT, glossary.UPDATED)] * self._in_place + [(SCALAR, glossary.SCALARS), (INPUT, glossary.INPUTS)]
@@ -60,14 +57,16 @@ class BlobFunction:
         found = [(role, table[key]) for key in keys for role, table in tables if key in table]
         role, description = found[0] if found else (INPUT, "")
         kind: Any = list[Blob] if self.record.variadic else int | float | bool if role == SCALAR else Blob
-        return Argument(role, name, kind | None if type(None) in get_args(self._hints.get(name)) else kind, description)
+        return Argument(
+            role, name, kind | None if type(None) in get_args(self.record.hints.get(name)) else kind, description
+        )
 
     def _attribute(self, name: str) -> Argument:
         description = glossary.ATTRIBUTES.get(f"{self.__name__}.{name}") or glossary.ATTRIBUTES.get(name, "")
-        return Argument(SCALAR, name, self._hints.get(name, Any), description)
+        return Argument(SCALAR, name, self.record.hints.get(name, Any), description)
 
     def _results(self) -> list[Argument]:
-        returned = self._hints.get("return")
+        returned = self.record.hints.get("return")
         if get_origin(returned) is list or (get_origin(returned) is tuple and Operand in get_args(returned)):
             return [Argument(OUTPUT, None, list[Blob], "The results.")]
         descriptions = () if self._in_place else glossary.RESULTS.get(self.__name__, ("The result.",))
@@ -157,13 +156,12 @@ class BlobFunction:
     @cached_property
     def _launcher(self) -> Record:
         """The function and the writes of its results as one composite, so that they fuse."""
-        from framework.math.records import Composite
-
         record = self.record
 
         def launch(*blobs: Any, count: int, attributes: tuple[Any, ...]) -> None:
             operands = blobs[count:]
             if record.check_operands is not None:
+                record.prepare([*(x.blob.layout for x in operands), *attributes])  # checks the shapes
                 record.check_operands(*operands, **record.named(attributes))
             results = _listed(record.dispatch((*operands, *attributes)))
             if len(results) != count and not self._in_place and record.name not in glossary.RESULTS:
@@ -172,7 +170,7 @@ class BlobFunction:
                 if out is not None:
                     _store(record.name, out, result)
 
-        return Composite(launch, record.name)
+        return M.records.Composite(launch, record.name)
 
 
 def _listed(value: Any) -> Sequence[Any]:
@@ -181,7 +179,7 @@ def _listed(value: Any) -> Sequence[Any]:
 
 def _random_state(ctx: Context) -> Any:
     if ctx.random_state is None:
-        ctx.random_state = FUNCTIONS["upload"](np.frombuffer(os.urandom(8) + bytes(8), np.int64), ctx.device)
+        ctx.random_state = M.upload(np.frombuffer(os.urandom(8) + bytes(8), np.int64), ctx.device)
     return ctx.random_state
 
 
@@ -224,7 +222,12 @@ def _store(name: str, out: Operand, result: Operand) -> None:
         raise TypeError(f"{name} gives {result.dtype.name} here, but its output holds {out.dtype.name}")
     if [size for size in out.shape if size != 1] != [size for size in result.shape if size != 1]:
         raise ValueError(f"{name} gives shape {tuple(result.shape)} here, but its output has shape {tuple(out.shape)}")
-    FUNCTIONS["Assign"](out, FUNCTIONS["Reshape"](result, tuple(out.shape)))
+    M.Assign(out, M.Reshape(result, tuple(out.shape)))
+
+
+def find(name: str) -> Any:
+    """The form on Tensors of the function that is registered under this name."""
+    return Registry.get("math").find(name).body.record
 
 
 def register(record: Record) -> None:

@@ -10,10 +10,10 @@ from framework.devices import Device, Layout
 from framework.dtypes import DType, int64
 from framework.graph.builder import Domain, GraphBuilder, Ref, leading_order, same_value
 from framework.math.dispatch import Call
-from framework.math.operand import FUNCTIONS, Operand
+from framework.math.operand import Operand
 from framework.math.pointwise import layout_like
 from framework.math.records import Primitive, primitive
-from framework.math.views import Slice, Split, check_axis, replaced
+from framework.math.views import Slice, Split, replaced
 
 Widths = tuple[tuple[int, int], ...]
 
@@ -28,7 +28,6 @@ def CastCopy(in1: Layout, *, dtype: DType) -> Layout:
 def Concat(*ins: Layout, axis: int) -> Layout:
     """Join tensors along an axis."""
     first = ins[0]
-    check_axis("Concat", first, axis)
     for other in ins:
         if len(other.shape) != len(first.shape) or replaced(other.shape, axis) != replaced(first.shape, axis):
             raise RuntimeError(
@@ -80,7 +79,6 @@ def _number(v: Layout, *, device: Device) -> Layout:
 
 Number = Primitive(_number, "Number")  # a Python number as a tensor that still promotes like one
 Number.lowers(lambda graph, call, v: v)
-FUNCTIONS["Number"] = Number
 
 CastCopy.lowers(lambda graph, call, in1: graph.convert(in1, call.outputs[0].dtype))
 Empty.lowers(lambda graph, call: None)

@@ -6,19 +6,20 @@ import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 from weakref import WeakSet
 
 import numpy as np
 
 from framework import dtypes
+from framework import math as M
 from framework.devices import Blob, Context, Device, Layout, Storage
 from framework.graph import tape as tapes
 from framework.graph.lower import CheckFailedError
 from framework.graph.program import Program
 from framework.math.history import needs_grad
-from framework.math.operand import FUNCTIONS, Operand, wrap
+from framework.math.operand import Operand, wrap
 
 MOST_CALLS = 2048  # kept for each function
 
@@ -68,6 +69,15 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
 
 
+def is_tracked(*operands: Any) -> bool:
+    """Whether a call on these operands would get a history."""
+    if local.state.grad_enabled:
+        for x in operands:
+            if isinstance(x, Operand) and needs_grad(x):
+                return True
+    return False
+
+
 def placeholder(layout: Layout) -> Blob:
     """A Blob with no memory, to trace with."""
     return Blob(Storage(0), layout)
@@ -101,8 +111,9 @@ class Call(tapes.Call):
             elif value is not None:
                 numbers.append(value)
         program = self.program or self._build(values)
-        provide = self.ctx.provide
-        outputs = [Blob(provide(Storage(layout.nbytes)), layout) for layout in self.outputs]
+        outputs = []
+        for layout in self.outputs:
+            outputs.append(Blob(self.ctx.provide(Storage(layout.nbytes)), layout))
         try:
             program.run(blobs + outputs, numbers)
         except CheckFailedError as failure:
@@ -134,15 +145,12 @@ class Function:
         self.defaults: dict[str, Any] = {}
         self.onnx: str | None = None
         self.calls: dict[tuple[Any, ...], Call] = {}
-        self._arity = -1 if variadic else len(operands) + len(attributes)
+        self._arity = len(operands) + len(attributes)
         self._attribute_count = len(attributes)
         Function.instances.add(self)
 
     def __repr__(self) -> str:
         return f"<math function {self.name}({', '.join(self.operands + self.attributes)})>"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _find, (self.name,)
 
     def trace(self, call: Call) -> None:
         """Check a new call, and fill in what it makes and writes."""
@@ -158,6 +166,8 @@ class Function:
     def __call__(self, *args: Any, **named: Any) -> Any:
         if named or len(args) != self._arity:
             args = self.bind(args, named)
+        if self.variadic:
+            args = (*args[0], *args[1:])
         if local.state.listeners:
             listeners = local.state.listeners
             with modes(listeners=listeners[:-1]):
@@ -180,6 +190,8 @@ class Function:
         try:
             call = self.calls[tuple(key)]
         except (KeyError, TypeError):
+            call = None
+        if call is None:  # outside the handler, or every error would seem to come from a KeyError
             if (moved := self._with_scalars_moved(args, key)) is not None:
                 return self.dispatch(moved)
             call = self.prepare(key)
@@ -197,7 +209,7 @@ class Function:
         moved_key = [Layout(ctx, found.dtype, ()) if at in scalars else found for at, found in enumerate(key)]
         if not set(scalars).isdisjoint(self.prepare(moved_key).writes):
             return None
-        return tuple([FUNCTIONS["Transfer"](x, ctx.device) if at in scalars else x for at, x in enumerate(args)])
+        return tuple([M.Transfer(x, ctx.device) if at in scalars else x for at, x in enumerate(args)])
 
     def perform(self, call: Call, args: tuple[Any, ...], values: list[Any]) -> Any:
         """Run or record a call, with no history."""
@@ -217,22 +229,26 @@ class Function:
         return tuple(results) if call.returns_tuple else results[0]
 
     def bind(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        """All the arguments by position."""
         names = self.operands + self.attributes
-        given = {**self.defaults, **named, **dict(zip(names, args, strict=False))}
-        if self.operands and isinstance(first := given.get(self.operands[0]), Operand):
-            implied = {"axes": tuple(range(first.ndim)), "axis": first.ndim - 1}
-            given = {name: value for name, value in implied.items() if name in self.attributes} | given
-        if len(args) > len(names) or given.keys() != set(names) or not named.keys().isdisjoint(names[: len(args)]):
+        rest, known = names[len(args) :], self.defaults | named
+        if "axes" in rest or "axis" in rest:
+            rank = getattr(args[0] if args else named.get(names[0]), "ndim", 0)
+            known = {"axes": tuple(range(rank)), "axis": rank - 1} | known
+        if len(args) > len(names) or not named.keys() <= set(rest) <= known.keys():
             raise TypeError(
                 f"{self.name} takes ({', '.join(names)}); got {len(args)} values and the names {list(named)}"
             )
-        flat = [given[name] for name in names]
-        return (*flat[0], *flat[1:]) if self.variadic else tuple(flat)
+        return (*args, *map(known.__getitem__, rest))
+
+    def check_arguments(self, operands: Sequence[Any], attributes: Sequence[Any]) -> None:
+        """Refuse an argument of the wrong type. The operands are layouts, Python types and Nones."""
 
     def prepare(self, key: list[Any]) -> Call:
         """The call for operands of these layouts or Python types, followed by attributes."""
         count = len(key) - self._attribute_count
         attributes = tuple(map(_frozen, key[count:]))
+        self.check_arguments(key[:count], attributes)
         frozen_key = (*key[:count], *attributes)
         if frozen_key in self.calls:
             return self.calls[frozen_key]
@@ -245,7 +261,7 @@ class Function:
         if not contexts:
             raise TypeError(f"{self.name} needs a Tensor among its operands")
         ctx = contexts.pop()
-        call = Call(self, attributes, [self._layout(found, ctx) for found in key[:count]], ctx)
+        call = Call(self, attributes, [_layout(found, ctx) for found in key[:count]], ctx)
         self.trace(call)
         for position in call.writes:
             layout = call.inputs[position]
@@ -258,18 +274,12 @@ class Function:
         self.calls[frozen_key] = call
         return call
 
-    def _layout(self, found: Any, ctx: Context) -> Layout | None:
-        if found is None or type(found) is Layout:
-            return found
-        kinds = (bool | np.bool_, dtypes.bool_), (Integral, dtypes.int64), (Real, ctx.traits.widest_float)
-        for kind, dtype in kinds:
-            if issubclass(found, kind):  # type: ignore[arg-type]
-                return Layout(ctx, dtype, (), weak=True)
-        raise TypeError(f"{self.name} takes Tensors and numbers, got {found.__name__}; convert it with fw.tensor()")
 
-
-def _find(name: str) -> Any:
-    return FUNCTIONS[name]
+def _layout(found: Any, ctx: Context) -> Layout | None:
+    if found is None or type(found) is Layout:
+        return found
+    dtype = dtypes.int64 if issubclass(found, Integral) else ctx.traits.widest_float
+    return Layout(ctx, dtypes.bool_ if found in (bool, np.bool_) else dtype, (), weak=True)
 
 
 def _frozen(attribute: Any) -> Any:
@@ -280,22 +290,22 @@ def _frozen(attribute: Any) -> Any:
 
 def _prepare_writes(call: Call, args: tuple[Any, ...], values: list[Any]) -> None:
     """Count the writes, and copy any other operand that they might change before it is read."""
-    storages = [value.storage if type(value) is Blob else None for value in values]
+    storages = [value.storage for value in values if type(value) is Blob]
     for position in call.writes:
         storage = values[position].storage
         if not args[position]._uncounted:
             storage.version += 1
         if storage.shared or storages.count(storage) > 1:
-            for other, found in enumerate(storages):
-                if found is not None and other not in call.writes and (found is storage or found.shared):
-                    values[other] = snapshot(values[other])
+            for at, other in enumerate(values):
+                if type(other) is Blob and at not in call.writes and (other.storage is storage or other.storage.shared):
+                    values[at] = snapshot(other)
 
 
 def snapshot(blob: Blob) -> Blob:
     """A Blob of the same layout on a copy of the memory."""
     low, high = blob.layout.reach
     flat = wrap(Blob(blob.storage, blob.layout.view((high - low,)), blob.offset + low))
-    return Blob(FUNCTIONS["Transform"].dispatch((flat,)).blob.storage, blob.layout, -low)
+    return Blob(M.Transform.dispatch((flat,)).blob.storage, blob.layout, -low)
 
 
 def set_default_dtype(dtype: dtypes.DType) -> None:

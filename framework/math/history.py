@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from framework.math.operand import FUNCTIONS, Operand, detach
+from framework import math as M
+from framework.math.operand import Operand, detach
 
 RETAIN = "retain_grad"  # the key of the hook that fills the .grad of a computed tensor
 
@@ -40,7 +41,7 @@ def history_of(x: Operand) -> Any:
     base = x._base
     if base is not None and base._node is not x._base_node and base.blob.storage is x.blob.storage:
         x._base_node = base._node
-        fresh = FUNCTIONS["view_again"](base, x.blob)
+        fresh = M.writes.view_again(base, x.blob)
         old = x._node, x._index
         x._node, x._index, x._requires_grad = fresh._node, 0, fresh._requires_grad
         carry_retained(x, *old)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ import numpy as np
 from framework import dtypes
 from framework.devices import Blob, Device, Layout, Storage
 from framework.devices.cpu import Window
-from framework.math.dispatch import local
-from framework.math.history import Node, attach, needs_grad
-from framework.math.operand import FUNCTIONS, Operand, wrap
+from framework.math.dispatch import is_tracked, local
+from framework.math.history import Node, attach
+from framework.math.operand import Operand, wrap
+
+_kept_layout = lru_cache(256)(Layout)  # or it would die with each small tensor, and be checked again for the next
 
 
 def _notice(event: str, constant: Blob | None = None) -> None:
@@ -24,7 +27,7 @@ def _notice(event: str, constant: Blob | None = None) -> None:
 def upload(array: Any, device: Device) -> Any:
     """A tensor with a copy of a NumPy array."""
     ctx, dtype = Device(device).ctx, dtypes.from_numpy(array.dtype)
-    blob = ctx.empty(Layout(ctx, dtype, array.shape))
+    blob = ctx.empty(_kept_layout(ctx, dtype, array.shape))
     ctx.write(blob.storage, np.asarray(array, dtype.numpy))
     _notice("made a tensor from host data", blob)
     return wrap(blob)
@@ -87,9 +90,6 @@ class TransferBackward(Node):
 def Transfer(x: Operand, device: Device) -> Any:
     """Copy a tensor to another device."""
     result = upload(download(x), device)
-    if local.state.grad_enabled and needs_grad(x):
+    if is_tracked(x):
         attach(TransferBackward(x.device), (x,), (result,))
     return result
-
-
-FUNCTIONS.update(upload=upload, Transfer=Transfer)

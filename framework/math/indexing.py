@@ -13,10 +13,10 @@ from framework.kernels.expr import Expr, apply, cast, clamp, select
 from framework.math.arithmetic import Where
 from framework.math.copies import CastCopy, Iota, Transform, pad_axis, zeros
 from framework.math.dispatch import Call, local
-from framework.math.operand import FUNCTIONS, Operand, detach
+from framework.math.operand import Operand, detach
 from framework.math.pointwise import broadcast_shapes
 from framework.math.records import ByAttribute, Primitive, composite, primitive
-from framework.math.views import AsStrided, Reshape, Slice, Windows, check_axis, flip, move_axis, replaced, reshape
+from framework.math.views import AsStrided, Reshape, Slice, Windows, flip, move_axis, replaced, reshape
 from framework.math.writes import assign
 
 _LOWEST = -(2**63)
@@ -24,7 +24,6 @@ _COMBINES = {"set": None, "add": "add", "max": "max", "min": "min"}
 
 
 def _indexed_shape(name: str, x: Layout, index: Layout, axis: int) -> tuple[int, ...]:
-    check_axis(name, x, axis)
     if index.dtype.kind not in "iu" or len(index.shape) != len(x.shape):
         raise RuntimeError(
             f"{name} needs an integer index of {len(x.shape)} axes, got {index.dtype.name} of shape {index.shape}"
@@ -72,7 +71,6 @@ def ScatterInto(target: Layout, index: Layout, source: Layout, *, axis: int, mod
 @composite
 def Take(in1: Operand, in2: Operand, *, axis: int) -> Any:
     """Pick whole slices of in1 along an axis, which the shape of the index in2 replaces."""
-    check_axis("Take", in1.blob.layout, axis)
     return Reshape(Gather(in1, _along(in2, axis, in1.ndim), axis), replaced(in1.shape, axis, *in2.shape))
 
 
@@ -205,9 +203,7 @@ def check_range(
 
 
 def _check_index(x: Operand, index: Operand, *others: Operand, axis: int, mode: str = "set") -> None:
-    check_axis("an index", x.blob.layout, axis)
     check_range(index, 0, x.shape[axis], IndexError, f"index {{}} is outside axis {axis} of shape {tuple(x.shape)}")
 
 
 Gather.check_operands = Scatter.check_operands = ScatterInto.check_operands = Take.check_operands = _check_index
-FUNCTIONS["check_range"] = check_range

@@ -9,9 +9,7 @@ from framework.devices import Layout
 from framework.graph.builder import Ref
 from framework.graph.lower import Lowering
 from framework.math.copies import Concat
-from framework.math.dispatch import Call, local
-from framework.math.history import needs_grad
-from framework.math.operand import Operand
+from framework.math.dispatch import Call, is_tracked
 from framework.math.records import Composite, Primitive
 from framework.math.views import Split, squeeze, unsqueeze
 
@@ -58,7 +56,7 @@ class _Loop(Primitive):
 
 
 def _signature(
-    *ins: Layout, step: Composite, attributes: tuple[Any, ...], carries: int, sequences: int, reverse: bool
+    *ins: Layout | None, step: Composite, attributes: tuple[Any, ...], carries: int, sequences: int, reverse: bool
 ) -> None:
     """Call `step` for each time."""
 
@@ -80,7 +78,7 @@ def scan(
     When a gradient is wanted, which only happens beyond the first order, the loop runs in Python.
     """
     operands = [*carries, *sequences, *constants]
-    if not (local.state.grad_enabled and any(isinstance(x, Operand) and needs_grad(x) for x in operands)):
+    if not is_tracked(*operands):
         return Loop(operands, step, attributes, len(carries), len(sequences), reverse)
     turns = sequences[0].shape[0]
     slices = [

@@ -4,7 +4,8 @@ from typing import Any
 
 from framework.kernels.expr import Expr, maximum, minimum, select
 from framework.kernels.functions import expm1, log, log1p
-from framework.math import ClampMin, Exp, Expm1, Log, Log1p, Operand, Where
+from framework.math.arithmetic import ClampMin, Exp, Expm1, Log, Log1p, Where
+from framework.math.operand import Operand
 from framework.math.pointwise import elementwise
 
 _LEAST_LOG, _LEAST_VARIANCE = -100, 1e-12  # PyTorch's floors, which keep a saturated prediction trainable

@@ -8,22 +8,25 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from framework import math as M  # its functions are made after this file is read, and found when called
 from framework.devices import Blob, Device
 from framework.dtypes import DType
 
-FUNCTIONS: dict[str, Any] = {}  # every math function, by name
-_NUMBERS = (float, int, Real, np.bool_)
 
-
-def _operator(name: str, *, swap: bool = False) -> Callable[[Any, Any], Any]:
+def _operator(find: Callable[[], Callable[..., Any]], *, swap: bool = False) -> Callable[[Any, Any], Any]:
     def method(self: Operand, other: Any) -> Any:
-        if not isinstance(other, (Operand, *_NUMBERS)):
+        if not isinstance(other, _OPERANDS):
             if not isinstance(other, np.ndarray):
                 return NotImplemented
-            other = FUNCTIONS["upload"](other, self.device)
-        return FUNCTIONS[name](other, self) if swap else FUNCTIONS[name](self, other)
+            other = M.upload(other, self.device)
+        return find()(other, self) if swap else find()(self, other)
 
     return method
+
+
+def _operators(find: Callable[[], Callable[..., Any]]) -> tuple[Callable[[Any, Any], Any], ...]:
+    """An operator and its reflection."""
+    return _operator(find), _operator(find, swap=True)
 
 
 class Operand:
@@ -59,30 +62,32 @@ class Operand:
     def device(self) -> Device:
         return self.blob.layout.ctx.device
 
-    __add__, __radd__ = _operator("Add"), _operator("Add", swap=True)
-    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", swap=True)
-    __mul__, __rmul__ = _operator("EltwiseMult"), _operator("EltwiseMult", swap=True)
-    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", swap=True)
-    __floordiv__, __rfloordiv__ = _operator("FloorDiv"), _operator("FloorDiv", swap=True)
-    __mod__, __rmod__ = _operator("Remainder"), _operator("Remainder", swap=True)
-    __pow__, __rpow__ = _operator("power"), _operator("Pow", swap=True)
-    __and__, __rand__ = _operator("BitwiseAnd"), _operator("BitwiseAnd", swap=True)
-    __or__, __ror__ = _operator("BitwiseOr"), _operator("BitwiseOr", swap=True)
-    __xor__, __rxor__ = _operator("BitwiseXor"), _operator("BitwiseXor", swap=True)
-    __lshift__, __rlshift__ = _operator("ShiftLeft"), _operator("ShiftLeft", swap=True)
-    __rshift__, __rrshift__ = _operator("ShiftRight"), _operator("ShiftRight", swap=True)
-    __lt__, __le__, __gt__, __ge__ = _operator("LT"), _operator("LE"), _operator("GT"), _operator("GE")
-    __eq__, __ne__ = _operator("EQ"), _operator("NE")
+    __add__, __radd__ = _operators(lambda: M.Add)
+    __sub__, __rsub__ = _operators(lambda: M.Sub)
+    __mul__, __rmul__ = _operators(lambda: M.EltwiseMult)
+    __truediv__, __rtruediv__ = _operators(lambda: M.Div)
+    __floordiv__, __rfloordiv__ = _operators(lambda: M.FloorDiv)
+    __mod__, __rmod__ = _operators(lambda: M.Remainder)
+    __pow__, __rpow__ = _operator(lambda: M.power), _operator(lambda: M.Pow, swap=True)
+    __and__, __rand__ = _operators(lambda: M.BitwiseAnd)
+    __or__, __ror__ = _operators(lambda: M.BitwiseOr)
+    __xor__, __rxor__ = _operators(lambda: M.BitwiseXor)
+    __lshift__, __rlshift__ = _operators(lambda: M.ShiftLeft)
+    __rshift__, __rrshift__ = _operators(lambda: M.ShiftRight)
+    __lt__, __gt__ = _operator(lambda: M.LT), _operator(lambda: M.GT)
+    __le__, __ge__ = _operator(lambda: M.LE), _operator(lambda: M.GE)
+    __eq__, __ne__ = _operator(lambda: M.EQ), _operator(lambda: M.NE)
     __hash__ = object.__hash__
 
     def __neg__(self) -> Any:
-        return FUNCTIONS["Neg"](self)
+        return M.Neg(self)
 
     def __invert__(self) -> Any:
-        return FUNCTIONS["BitwiseNot"](self)
+        return M.BitwiseNot(self)
 
 
 Operand.result_type = Operand
+_OPERANDS = (Operand, float, int, Real, np.bool_)  # the abstract class is slow to test for
 _new = object.__new__
 
 

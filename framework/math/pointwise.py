@@ -7,13 +7,14 @@ from functools import reduce
 from typing import Any, Literal
 
 from framework import dtypes
+from framework import math as M
 from framework.devices import Layout
 from framework.devices.blob import dense_strides, memory_order
 from framework.dtypes import DType
 from framework.graph.builder import GraphBuilder, Ref
 from framework.kernels.expr import Expr, apply, cast
 from framework.math.dispatch import Call
-from framework.math.operand import FUNCTIONS, Operand
+from framework.math.operand import Operand
 from framework.math.records import Primitive, publish
 
 Result = Literal["same", "number", "float", "integer", "bool"]
@@ -66,6 +67,8 @@ class Elementwise(Primitive):
     ) -> None:
         super().__init__(formula, name, description)
         self.formula, self.result, self.conditions = formula, result, conditions
+        self.operands = tuple([f"in{at + 1}" for at in range(len(self.operands))])
+        self.hints = dict.fromkeys(self.operands, Operand)
 
     def _computed_type(self, layouts: Sequence[Any]) -> DType:
         if all(layout.weak for layout in layouts):  # arithmetic on Python numbers keeps their precision
@@ -75,9 +78,7 @@ class Elementwise(Primitive):
         return dtypes.get_default_dtype() if self.result == "float" and not dtype.is_floating_point else dtype
 
     def trace(self, call: Call) -> None:
-        layouts = [layout for layout in call.inputs if layout is not None]
-        if len(layouts) < len(call.inputs):
-            raise TypeError(f"{self.name} takes Tensors and numbers, got None")
+        layouts: Sequence[Any] = call.inputs
         if any(layout.dtype is not dtypes.bool_ for layout in layouts[: self.conditions]):
             raise RuntimeError(f"{self.name} expects a bool condition, got {layouts[0].dtype.name}")
         dtype = self._computed_type(layouts)
@@ -112,8 +113,8 @@ class Division(Elementwise):
         if not dtype.is_floating_point and result.blob.layout.numel:
             message = f"ZeroDivisionError: {self.name} got an integer divisor of 0; use floats to get inf or NaN"
             if isinstance(divisor, Operand):
-                divisor = divisor if divisor.dtype is dtype else FUNCTIONS["CastCopy"](divisor, dtype)
-                FUNCTIONS["check_range"](divisor == 0, 0, 1, RuntimeError, message)
+                divisor = divisor if divisor.dtype is dtype else M.CastCopy(divisor, dtype)
+                M.check_range(divisor == 0, 0, 1, RuntimeError, message)
             elif int(divisor) % 256**dtype.itemsize == 0:  # as the result's type holds it
                 raise RuntimeError(message)
         return result
@@ -130,7 +131,7 @@ def elementwise(
     conditions: int = 0,
     kind: type[Elementwise] = Elementwise,
 ) -> Elementwise:
-    """Define an elementwise function. `formula` maps kernel expressions named in1, in2, ... to one.
+    """Define an elementwise function. `formula` maps a kernel expression for each of in1, in2, ... to one.
 
     `gradient` is a rule, or a tuple with one for each operand, such as `lambda g, out: g * out`. `result` is "same" as
     the promoted operands, or that for a "number" (no bools) or an "integer" (no floats), or "float", or "bool".

@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from contextlib import suppress
+from functools import cached_property
+from numbers import Integral, Real
+from types import UnionType
+from typing import Any, ClassVar, TypeVar, get_args, get_origin, get_type_hints
 
+import numpy as np
+
+from framework import math as M
+from framework.arguments import in_words
 from framework.devices import Blob, Layout
-from framework.dtypes import bool_
+from framework.dtypes import DType, bool_
 from framework.graph.tape import Tape
+from framework.math.blobs import find, register
 from framework.math.dispatch import Call, Function, local, modes, placeholder
 from framework.math.history import Node, needs_grad, next_sequence, overwritten_error
-from framework.math.operand import FUNCTIONS, Operand, detach, wrap
+from framework.math.operand import Operand, detach, wrap
 
 F = TypeVar("F", bound="Record")
+_ACCEPTED = {bool: Integral, int: Integral, float: Real, str: str, DType: DType, type(None): type(None)}
 
 
 class ByAttribute:
@@ -49,7 +59,37 @@ class Record(Function):
         )
         self.definition = definition
         self.defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
-        self._in_place: Composite | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find, (self.name,)
+
+    @cached_property
+    def hints(self) -> dict[str, Any]:
+        """The definition's annotations. A user's may name types that only a type checker sees."""
+        with suppress(NameError):
+            return get_type_hints(self.definition)
+        return {}
+
+    def check_arguments(self, operands: Sequence[Any], attributes: Sequence[Any]) -> None:
+        for name, found in zip(self.operands * (len(operands) if self.variadic else 1), operands, strict=False):
+            if found is None and self.hints.get(name) in (Operand, Layout):
+                raise TypeError(f"{self.name} takes a Tensor or a number as {name}, got None")
+            if isinstance(found, type) and not issubclass(found, Real | np.bool_):
+                kind = found.__name__
+                raise TypeError(f"{self.name} takes Tensors and numbers, got {kind}; convert it with fw.tensor()")
+        shape = operands[0].shape if operands and type(operands[0]) is Layout else ()
+        for name, value in self.named(attributes).items():
+            if not _fits(value, self.hints.get(name)):
+                raise TypeError(f"{self.name} takes {name} as {in_words(self.hints[name])}, got {value!r}")
+            if name in ("axis", "axes") and isinstance(value, int | tuple):
+                self._check_axes(shape, value if isinstance(value, tuple) else (value,))
+
+    def _check_axes(self, shape: tuple[int, ...], axes: tuple[int, ...]) -> None:
+        for axis in axes:
+            if not 0 <= axis < len(shape):
+                raise IndexError(f"{self.name} got axis {axis} for a tensor of shape {shape}; axes count from 0")
+        if len(set(axes)) < len(axes):
+            raise RuntimeError(f"{self.name} got the axes {axes}; name each only once")
 
     def named(self, attributes: Sequence[Any]) -> dict[str, Any]:
         return dict(zip(self.attributes, attributes, strict=True))
@@ -71,16 +111,26 @@ class Record(Function):
         unknown = self.gradient is None or self.first_order_only or isinstance(self.gradient, ByAttribute)
         return self.differentiable and (unknown or self.operands[operand] in _wanted(self.gradient))
 
+    @cached_property
     def in_place(self) -> Composite:
         """This function as one that writes its result to its first operand."""
-        if self._in_place is None:
+        function = Composite(self.definition, self.name)
+        function.operands, function.hints = self.operands, self.hints
+        function.definition = lambda *args, **named: M.writes.store_result(args[0], self(*args, **named), self.name)
+        return function
 
-            def definition(*args: Any, **attributes: Any) -> None:
-                FUNCTIONS["store_result"](args[0], self(*args, **attributes), self.name)
 
-            self._in_place = Composite(self.definition, self.name)
-            self._in_place.definition = definition
-        return self._in_place
+def _fits(value: Any, hint: Any) -> bool:
+    """Whether an attribute has its declared type, as far as that is made of numbers, strings and tuples."""
+    parts = get_args(hint)
+    if get_origin(hint) is UnionType:
+        return any(_fits(value, part) for part in parts)
+    if get_origin(hint) is not tuple:
+        return isinstance(value, _ACCEPTED.get(hint, object))
+    if not isinstance(value, tuple):
+        return False
+    parts = parts[:1] * len(value) if ... in parts else parts
+    return len(parts) == len(value) and all(map(_fits, value, parts))
 
 
 def _names(rule: Callable[..., Any]) -> tuple[str, ...]:
@@ -105,8 +155,6 @@ class Primitive(Record):
     replaces = False
 
     def trace(self, call: Call) -> None:
-        if None in call.inputs:
-            raise TypeError(f"{self.name} takes Tensors and numbers, got None")
         found = self.definition(*call.inputs, **self.named(call.attributes))
         call.returns_tuple = isinstance(found, tuple)
         call.outputs = found if call.returns_tuple else () if found is None else (found,)
@@ -124,8 +172,6 @@ class View(Record):
     """`definition` maps the operand's layout to a layout and an offset, or to a list of them."""
 
     def trace(self, call: Call) -> None:
-        if call.inputs[0] is None:
-            raise TypeError(f"{self.name} takes a Tensor, got None")
         found = self.definition(*call.inputs, **self.named(call.attributes))
         call.returns_tuple, call.computes = isinstance(found, list), False
         call.results = [(0, *view) for view in (found if call.returns_tuple else [found])]
@@ -189,17 +235,17 @@ class Composite(Record):
 
     def decompose(self, call: Call, args: Sequence[Any]) -> Any:
         """Run the definition itself, one function after another."""
-        number = FUNCTIONS["Number"]
-        operands = [
-            x if x is None or isinstance(x, Operand) else number(x, call.ctx.device) for x in args[: len(call.inputs)]
-        ]
-        return self.definition(*operands, **self.named(call.attributes))
+        return self.definition(*_as_tensors(args[: len(call.inputs)], call), **self.named(call.attributes))
+
+
+def _as_tensors(operands: Sequence[Any], call: Call) -> list[Any]:
+    return [x if x is None or isinstance(x, Operand) else M.copies.Number(x, call.ctx.device) for x in operands]
 
 
 class Backward(Composite):
     """The gradient of one call as a composite, so that eager code runs it at once, and the recorder notes it once.
 
-    Its operands are the outputs' gradients, then the operands at `kept_operands`, then the outputs at `kept_outputs`.
+    Its operands are the outputs' gradients, then what `kept` lists: an operand's position, or ~ an output's.
     """
 
     returns_views = True
@@ -214,13 +260,12 @@ class Backward(Composite):
             self.rule = self.rule.rules[forward.named(call.attributes)[self.rule.attribute]]
         wanted = _wanted(self.rule, needs)
         self.grads = outputs if forward.tracked_outputs is None else forward.tracked_outputs
-        self.kept_operands = [at for at, name in enumerate(forward.operands) if name in wanted]
-        self.kept_outputs = [at for at in range(outputs) if _numbered("out", at) in wanted]
+        names = dict(enumerate(forward.operands)) | {~at: _numbered("out", at) for at in range(outputs)}
+        self.kept = {at: name for at, name in names.items() if name in wanted}
 
     def definition(self, *operands: Any) -> tuple[Any, ...]:  # type: ignore[override]
         forward, call = self.forward, self.call
-        names = [_numbered("g", at) for at in range(self.grads)] + [forward.operands[at] for at in self.kept_operands]
-        names += [_numbered("out", at) for at in self.kept_outputs]
+        names = [_numbered("g", at) for at in range(self.grads)] + list(self.kept.values())
         known = {**forward.named(call.attributes), **dict(zip(names, operands, strict=True))}
         known.update(layouts=call.inputs, needs=self.needs, grads=operands[: self.grads])
 
@@ -234,7 +279,7 @@ class Backward(Composite):
             grads = [follow(rule) if need else None for rule, need in zip(self.rule, self.needs, strict=False)]
         grads = [*grads, *[None] * (len(self.needs) - len(grads))]
         return tuple(
-            FUNCTIONS["fit_gradient"](grad, layout) if need and grad is not None else None
+            M.reductions.fit_gradient(grad, layout) if need and grad is not None else None
             for grad, layout, need in zip(grads, call.inputs, self.needs, strict=True)
         )
 
@@ -247,21 +292,25 @@ class Backward(Composite):
 class CallNode(Node):
     """One call in autograd's history."""
 
+    # Set by the backward engine, which stands above this layer.
+    differentiate_decomposition: ClassVar[Callable[..., Sequence[Any]]]
+
     def __init__(self, call: Call, args: tuple[Any, ...], outputs: Sequence[Operand]) -> None:
+        # Every differentiable call comes through here, and a comprehension costs a frame.
         edges: list[tuple[Any, int] | None] = []
+        needs: tuple[bool, ...] = ()
         for x in args[: len(call.inputs)]:
-            if isinstance(x, Operand) and (needs_grad(x) if x._base is not None else x._requires_grad):
-                edges.append((x, 0) if x._node is None else (x._node, x._index))
-            else:
-                edges.append(None)
-        self.call, self.edges, self.sequence = call, edges, next_sequence()
-        self.needs = needs = tuple([edge is not None for edge in edges])
+            need = isinstance(x, Operand) and (x._requires_grad if x._base is None else needs_grad(x))
+            edges.append(None if not need else (x, 0) if x._node is None else (x._node, x._index))
+            needs += (need,)
+        self.call, self.edges, self.needs, self.sequence = call, edges, needs, next_sequence()
         self.plan = plan = call.plans.get(needs) or self._plan(needs, len(outputs))
-        kept = [args[at] for at in plan.kept_operands]
-        for at in plan.kept_outputs:
-            kept.append(wrap(outputs[at].blob))
+        kept, self.versions = [], []
+        for at in plan.kept:
+            kept.append(x := args[at] if at >= 0 else wrap(outputs[~at].blob))
+            if isinstance(x, Operand):
+                self.versions.append((x, x.blob.storage, x.blob.storage.version))
         self.kept: list[Any] | None = kept
-        self.versions = [(x, x.blob.storage, x.blob.storage.version) for x in kept if isinstance(x, Operand)]
         self.args = args if plan.forward.first_order_only else None
         self.outputs, self.output_count = plan.grads, len(outputs)
         for index in range(plan.grads):
@@ -288,21 +337,18 @@ class CallNode(Node):
             if storage.version != version:
                 raise overwritten_error(self, x)
         if needs != self.needs:
-            known = dict(zip([*plan.kept_operands, *(~at for at in plan.kept_outputs)], kept, strict=True))
-            plan = self._plan(needs, self.output_count)
-            kept = [known[at] for at in (*plan.kept_operands, *(~at for at in plan.kept_outputs))]
+            known, plan = dict(zip(plan.kept, kept, strict=True)), self._plan(needs, self.output_count)
+            kept = [known[at] for at in plan.kept]
         if not local.state.grad_enabled:
             return plan.dispatch((*grads, *kept))  # type: ignore[no-any-return]
         if self.args is not None:
-            return FUNCTIONS["differentiate_decomposition"](self.call, self.args, grads, needs)  # type: ignore[no-any-return]
-        count = len(plan.kept_operands)
-        outputs = [detach(output) for output in kept[count:]]
-        for index, output in zip(plan.kept_outputs, outputs, strict=True):
-            if index < self.outputs:
-                output._node, output._index, output._requires_grad = self, index, True
-        device = self.call.ctx.device
-        operands = [x if x is None or isinstance(x, Operand) else FUNCTIONS["Number"](x, device) for x in kept[:count]]
-        return plan.definition(*grads, *operands, *outputs)
+            return CallNode.differentiate_decomposition(self.call, self.args, grads, needs)
+        kept = _as_tensors(kept, self.call)
+        for place, at in enumerate(plan.kept):
+            if 0 <= ~at < self.outputs:  # an output was kept without its history, to make no cycle
+                output = kept[place] = detach(kept[place])
+                output._node, output._index, output._requires_grad = self, ~at, True
+        return plan.definition(*grads, *kept)
 
     def release(self) -> None:
         if self.versions:
@@ -311,10 +357,7 @@ class CallNode(Node):
 
 def publish(function: F) -> F:
     """Enter a function in the registry."""
-    from framework.math.blobs import register
-
     register(function)
-    FUNCTIONS[function.name] = function
     return function
 
 

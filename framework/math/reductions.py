@@ -12,16 +12,12 @@ from framework.graph.sorting import host_order, sorting_order
 from framework.math.arithmetic import Where
 from framework.math.copies import CastCopy, Iota
 from framework.math.dispatch import Call
-from framework.math.operand import FUNCTIONS, Operand, detach
+from framework.math.operand import Operand, detach
 from framework.math.records import Primitive, composite, primitive, publish
-from framework.math.views import Expand, Reshape, check_axis, flip, replaced
+from framework.math.views import Expand, Reshape, flip, replaced
 
 
 def reduced_shape(name: str, layout: Layout, axes: tuple[int, ...]) -> tuple[int, ...]:
-    for axis in axes:
-        check_axis(name, layout, axis)
-    if len(set(axes)) < len(axes):
-        raise RuntimeError(f"{name} got the axes {axes}; name each only once")
     return tuple([1 if axis in axes else extent for axis, extent in enumerate(layout.shape)])
 
 
@@ -42,7 +38,6 @@ def _reduction(name: str, description: str, combine: str, gradient: Callable[...
 
 def _scan(name: str, description: str, combine: str, gradient: Callable[..., Any]) -> Primitive:
     def definition(in1: Layout, *, axis: int) -> Layout:
-        check_axis(name, in1, axis)
         return Layout(in1.ctx, in1.dtype, in1.shape)
 
     def lower(graph: GraphBuilder, call: Call, x: Ref) -> Ref:
@@ -109,7 +104,6 @@ def ArgMin(in1: Operand, *, axis: int) -> Any:
 @primitive
 def ArgSort(in1: Layout, *, axis: int, descending: bool, count: int | None = None) -> Layout:
     """Find the order that sorts an axis, or its first `count`. Ties keep theirs, and NaN is largest."""
-    check_axis("ArgSort", in1, axis)
     if count is not None and not 0 <= count <= in1.shape[axis]:
         raise RuntimeError(f"cannot take {count} elements from an axis of size {in1.shape[axis]}")
     return Layout(in1.ctx, int64, in1.shape if count is None else replaced(in1.shape, axis, count))
@@ -142,6 +136,3 @@ def fit_gradient(grad: Operand, layout: Layout) -> Any:
             Sum(grad, tuple([axis for axis, size in enumerate(wanted) if size != grad.shape[axis]])), layout.shape
         )
     return grad if grad.dtype is layout.dtype else CastCopy(grad, layout.dtype)
-
-
-FUNCTIONS["fit_gradient"] = fit_gradient

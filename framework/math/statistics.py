@@ -3,23 +3,20 @@
 import math
 
 from framework.devices import Layout
-from framework.dtypes import arithmetic_type, int64
-from framework.math import Abs, CastCopy, Exp, Expand, Gather, Log, Max, Min, Operand, Set, Sqrt, Sum, Where, detach
+from framework.dtypes import int64
+from framework.math.arithmetic import Abs, Exp, Log, Sqrt, Where
+from framework.math.copies import CastCopy, Set
+from framework.math.indexing import Gather
+from framework.math.normalization import typed_like, widened
+from framework.math.operand import Operand, detach
+from framework.math.pointwise import broadcast_shapes
 from framework.math.records import composite
+from framework.math.reductions import Max, Min, Sum
+from framework.math.views import Expand
 
 
 def _count(x: Operand | Layout, axes: tuple[int, ...]) -> int:
     return math.prod(x.shape[axis] for axis in axes)
-
-
-def _widened(x: Operand) -> Operand:
-    """A sum of 16-bit floats overflows long before their mean or norm does."""
-    wide = arithmetic_type(x.dtype)
-    return x if wide is x.dtype else CastCopy(x, wide)
-
-
-def _narrowed(result: Operand, like: Operand) -> Operand:
-    return result if result.dtype is like.dtype else CastCopy(result, like.dtype)
 
 
 def _power(x: Operand, exponent: float) -> Operand:
@@ -38,21 +35,24 @@ def CountNonzero(in1: Operand, *, axes: tuple[int, ...]) -> Operand:
 @composite
 def LogSumExp(in1: Operand, *, axes: tuple[int, ...]) -> Operand:
     """Compute the logarithm of the sum of exponentials without overflow."""
-    x = _widened(in1)
+    x = widened("LogSumExp", in1)
     top = detach(Max(x, axes) if _count(x, axes) else Sum(x, axes))
     top = Where(Abs(top) == math.inf, 0, top)
-    return _narrowed(Log(Sum(Exp(x - top), axes)) + top, in1)
+    return typed_like(Log(Sum(Exp(x - top), axes)) + top, in1.dtype)
 
 
 @composite
 def Mean(in1: Operand, *, axes: tuple[int, ...]) -> Operand:
     """Average the elements."""
-    return _narrowed(Sum(_widened(in1), axes) / _count(in1, axes), in1)
+    return typed_like(Sum(widened("Mean", in1), axes) / _count(in1, axes), in1.dtype)
 
 
 @composite
 def SearchSorted(in1: Operand, in2: Operand, *, right: bool) -> Operand:
     """Count the elements of each sorted row of in1 that are below (with `right`, not above) each element of in2."""
+    rows = in2.shape[:-1]
+    if not in1.ndim or in1.ndim != in2.ndim or broadcast_shapes("SearchSorted", in1.shape[:-1], rows) != rows:
+        raise RuntimeError(f"SearchSorted cannot match rows of {tuple(in1.shape)} with those of {tuple(in2.shape)}")
     axis, length = in1.ndim - 1, in1.shape[-1]
     below = Set(0, in2.shape, int64, in2.device)
     for bit in reversed(range(length.bit_length())):  # a binary search that settles one bit of the count at a time
@@ -66,16 +66,16 @@ def SearchSorted(in1: Operand, in2: Operand, *, right: bool) -> Operand:
 @composite
 def Variance(in1: Operand, *, axes: tuple[int, ...], correction: float, root: bool) -> Operand:
     """Sum the squared distances from the mean and divide by count - correction; with `root`, take the square root."""
-    x, count = _widened(in1), _count(in1, axes)
+    x, count = widened("Variance", in1), _count(in1, axes)
     centred = x - Sum(x, axes) / count
     variance = Sum(centred * centred, axes) / max(count - correction, 0)
-    return _narrowed(_power(variance, 0.5) if root else variance, in1)
+    return typed_like(_power(variance, 0.5) if root else variance, in1.dtype)
 
 
 @composite
 def VectorNorm(in1: Operand, *, axes: tuple[int, ...], order: float) -> Operand:
     """Compute the norm of the given order. Its gradient at zero is zero."""
-    x = _widened(in1)
+    x = widened("VectorNorm", in1)
     if order == 2:
         norm = _power(Sum(x * x, axes), 0.5)
     elif order == 1:
@@ -86,7 +86,7 @@ def VectorNorm(in1: Operand, *, axes: tuple[int, ...], order: float) -> Operand:
         norm = (Max if order > 0 else Min)(Abs(x), axes)
     else:
         norm = _power(Sum(_power(Abs(x), order), axes), 1 / order)
-    return _narrowed(norm, in1)
+    return typed_like(norm, in1.dtype)
 
 
 def _variance_gradient(

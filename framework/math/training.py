@@ -1,9 +1,14 @@
 """Steps of batch norm and dropout that eager code runs as one."""
 
 from framework.dtypes import DType
-from framework.math import Bernoulli, CastCopy, Operand, Rsqrt, Sum, assign, reshape
-from framework.math.normalization import check_floating
+from framework.math.arithmetic import Rsqrt
+from framework.math.normalization import check_floating, typed_like
+from framework.math.operand import Operand
+from framework.math.random import Bernoulli
 from framework.math.records import composite
+from framework.math.reductions import Sum
+from framework.math.views import reshape
+from framework.math.writes import assign
 
 
 @composite
@@ -20,8 +25,7 @@ def NormalizeBy(
     check_floating("NormalizeBy", x)
     scale = Rsqrt(variance + eps)
     out = (x - mean) * (scale if weight is None else scale * weight)
-    out = out if bias is None else out + bias
-    return out if out.dtype is x.dtype else CastCopy(out, x.dtype)
+    return typed_like(out if bias is None else out + bias, x.dtype)
 
 
 @composite
@@ -30,6 +34,6 @@ def TrackStatistics(
 ) -> None:
     """Move running statistics (C) towards the average of measured ones (N, C, ...). `factor` unbiases the variance."""
     for running, measured in ((running_mean, mean), (running_var, variance * factor)):
-        if measured.shape[0] != 1:
+        if measured.shape[:1] != (1,):
             measured = Sum(measured, (0,)) / measured.shape[0]
         assign(running, (1 - momentum) * running + momentum * reshape(measured, running.shape))

@@ -3,15 +3,17 @@
 Rates are number operands, so that a schedule builds nothing new. State or decay that a rule does without is None.
 """
 
-from framework.dtypes import arithmetic_type
-from framework.math import Abs, CastCopy, Maximum, Minimum, Operand, Sqrt, assign
+from framework.math.arithmetic import Abs, Maximum, Minimum, Sqrt
+from framework.math.copies import CastCopy
+from framework.math.normalization import widened
+from framework.math.operand import Operand
 from framework.math.records import composite
+from framework.math.writes import assign
 
 
 def _slope(param: Operand, grad: Operand, decay: Operand | None, maximize: bool) -> Operand:
     """The gradient of what is minimized, with its L2 penalty."""
-    if grad.dtype is not arithmetic_type(grad.dtype):
-        grad = CastCopy(grad, arithmetic_type(grad.dtype))  # in 16 bits, eps would round to zero
+    grad = widened("an optimizer", grad)  # in 16 bits, eps would round to zero
     slope = -grad if maximize else grad
     return slope if decay is None else slope + decay * param
 

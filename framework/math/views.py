@@ -7,16 +7,12 @@ from itertools import accumulate
 from math import prod
 from typing import Any
 
+from framework import math as M
 from framework.devices import Layout
-from framework.math.operand import FUNCTIONS, Operand
+from framework.math.operand import Operand
 from framework.math.records import view
 
 Window = tuple[Layout, int]  # with its offset
-
-
-def check_axis(name: str, layout: Layout, axis: int) -> None:
-    if not 0 <= axis < len(layout.shape):
-        raise IndexError(f"{name} got axis {axis} for a tensor of shape {layout.shape}")
 
 
 def replaced(values: Sequence[int], axis: int, *new: int) -> tuple[int, ...]:
@@ -94,7 +90,6 @@ def Reshape(in1: Layout, *, shape: tuple[int, ...]) -> Window:
 @view
 def Slice(in1: Layout, *, axis: int, start: int, count: int, step: int = 1) -> Window:
     """Take `count` elements along an axis, `step` apart."""
-    check_axis("Slice", in1, axis)
     if step == 0 or (
         count and not (0 <= start < in1.shape[axis] and 0 <= start + (count - 1) * step < in1.shape[axis])
     ):
@@ -109,7 +104,6 @@ def Slice(in1: Layout, *, axis: int, start: int, count: int, step: int = 1) -> W
 @view
 def Split(in1: Layout, *, axis: int, sizes: tuple[int, ...]) -> list[Window]:
     """Cut an axis into pieces of these sizes."""
-    check_axis("Split", in1, axis)
     if sum(sizes) != in1.shape[axis]:
         raise RuntimeError(f"sizes {sizes} do not add up to axis {axis} of shape {in1.shape}")
     starts = accumulate(sizes, initial=0)
@@ -121,7 +115,6 @@ def Split(in1: Layout, *, axis: int, sizes: tuple[int, ...]) -> list[Window]:
 @view
 def Windows(in1: Layout, *, axis: int, size: int, step: int, dilation: int = 1) -> Window:
     """Slide a window along an axis. That axis counts the windows, and a new last one runs through each."""
-    check_axis("Windows", in1, axis)
     room, stride = in1.shape[axis] - dilation * (size - 1) - 1, in1.strides[axis]
     if room < 0 or min(size + 1, step, dilation) < 1:
         raise RuntimeError(
@@ -140,7 +133,7 @@ def reshape(x: Operand, shape: Sequence[int]) -> Any:
         and min(shape, default=1) > 0
         and _reshaped_strides(layout, shape) is None
     ):
-        x = FUNCTIONS["Transform"](x)
+        x = M.Transform(x)
     return Reshape(x, shape)
 
 

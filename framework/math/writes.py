@@ -7,10 +7,10 @@ from typing import Any
 
 from framework.devices import Blob, Layout
 from framework.graph.builder import GraphBuilder, Ref, same_value
-from framework.math.copies import CastCopy
-from framework.math.dispatch import Call, local, modes
+from framework.math.copies import CastCopy, Empty
+from framework.math.dispatch import Call, is_tracked, local, modes
 from framework.math.history import Node, attach, carry_retained, needs_grad
-from framework.math.operand import FUNCTIONS, Operand, wrap
+from framework.math.operand import Operand, wrap
 from framework.math.records import Record, primitive
 from framework.math.reductions import fit_gradient
 from framework.math.views import AsStrided, Expand, Slice
@@ -65,16 +65,10 @@ class AssignBackward(Node):
 def strided_copy(x: Any, layout: Layout) -> Any:
     """A copy of a tensor or number with the strides of `layout`."""
     low, high = layout.reach
-    memory = FUNCTIONS["Empty"]((high - low,), layout.dtype, layout.ctx.device)
+    memory = Empty((high - low,), layout.dtype, layout.ctx.device)
     result = wrap(Blob(memory.blob.storage, layout, -low))
     assign(result, x)
     return result
-
-
-def _tracked(target: Operand, others: Sequence[Any]) -> bool:
-    if not local.state.grad_enabled:
-        return False
-    return needs_grad(target) or any(isinstance(other, Operand) and needs_grad(other) for other in others)
 
 
 def assign(target: Operand, value: Any) -> None:
@@ -83,7 +77,7 @@ def assign(target: Operand, value: Any) -> None:
     if not layout.is_contiguous and not isinstance(value, Operand) and layout.overlaps_itself:
         _fill_in_parts(target, value)
         return
-    if not _tracked(target, (value,)) or not target.dtype.is_floating_point:
+    if not is_tracked(target, value) or not target.dtype.is_floating_point:
         Assign(target, value)
         return
     base = target._base if target._base is not None and target._base.blob.storage is target.blob.storage else target
@@ -127,8 +121,8 @@ def store_result(target: Operand, result: Operand, name: str) -> None:
 
 def update(function: Record, target: Operand, *rest: Any, **named: Any) -> None:
     """`target = function(target, *rest)`, in place."""
-    if not _tracked(target, rest) and not local.state.listeners and not function.checks_numbers:
-        function.in_place()(target, *rest, **named)
+    if not is_tracked(target, *rest) and not local.state.listeners and not function.checks_numbers:
+        function.in_place(target, *rest, **named)
         return
     operands = [target, *rest]
     for position, operand in enumerate(operands):
@@ -141,6 +135,3 @@ def view_again(base: Operand, blob: Blob) -> Any:
     """`blob` as a view of `base`, with a history that leads to the base's present one."""
     with modes(grad_enabled=True, listeners=[]):
         return AsStrided(base, blob.layout.shape, blob.layout.strides, blob.offset - base.blob.offset)
-
-
-FUNCTIONS.update(store_result=store_result, view_again=view_again)

@@ -76,9 +76,6 @@ class Region:
         edges = [0, *(PAGE + edge for span in spans for edge in span), self.size]
         self.gaps = list(zip(edges[::2], edges[1::2], strict=True))
 
-    def __call__(self):
-        self.append(None)
-
     def inspect(self):
         if not all((found == CANARY).all() for found in self.canaries()):
             _damaged.append(f"a buffer of {self.nbytes} bytes on {self.ctx.device}")
@@ -103,8 +100,8 @@ class CPURegion(Region):
             yield self.bytes[start : _pages(start)]
             yield self.bytes[end - end % PAGE : end]
 
-    def append(self, _):
-        """A storage that is freed appends its memory to its `recycle`."""
+    def __call__(self):
+        """A storage that is freed calls its `recycle`."""
         self.inspect()
 
 
@@ -125,7 +122,7 @@ class OpenCLRegion(Region):
         self.ctx.cl.enqueue_copy(self.ctx.queue, found, self.whole)
         return [found[start:end] for start, end in self.gaps]
 
-    def append(self, _):
+    def __call__(self):
         _freed.append(self)
 
 

@@ -16,14 +16,18 @@ def values(x):
     return (x.float() if x.dtype is fw.bfloat16 else x).numpy()
 
 
-def _changed(sample, operands):
-    """The operands that an in-place function writes."""
-    written = {each.source for each in _entry(sample).body.arguments if each.name.startswith("out")}
-    return [x for name, x in zip(sample.function.operands, operands, strict=True) if name in written]
-
-
 def _entry(sample):
     return fw.Registry.get("math").find(sample.name)
+
+
+def written_operands(sample):
+    """The positions of the operands that an in-place function writes."""
+    names = {each.source for each in _entry(sample).body.arguments if each.name.startswith("out")}
+    return [at for at, name in enumerate(sample.function.operands) if name in names]
+
+
+def _changed(sample, operands):
+    return [operands[at] for at in written_operands(sample)]
 
 
 def _assert_matches(found, sample):
@@ -66,32 +70,42 @@ def check_narrow(sample, device, dtype):
     _assert_matches(found, replace(sample, operands=rounded))
 
 
-def check_blobs(sample, device):
+def offered(sample, results):
+    """The results that the form on Blobs offers."""
+    return results[: len(glossary.RESULTS.get(sample.name, results))]
+
+
+def call_on_blobs(sample, operands, outs, device, miscount=0):
     """Call the entry by position, with what its own description of its arguments asks for."""
-    entry, operands, ctx = _entry(sample), sample.tensors(device), fw.device(device).ctx
-    results = sample.call(sample.tensors(device), device)[: len(glossary.RESULTS.get(sample.name, range(99)))]
-    outs = [fw.zeros(result.shape, dtype=result.dtype, device=device) for result in results]
+    entry, ctx = _entry(sample), fw.device(device).ctx
     known = dict(zip(sample.function.operands, [operands] if sample.function.variadic else operands, strict=True))
     known = sample.function.defaults | known | sample.attributes
     spare = iter([outs] if sample.name == "Split" else outs)
     given = {each.name: known[each.source] if each.source else next(spare) for each in entry.body.arguments}
     counted = given[entry.arguments[0].description.split()[-1].rstrip(".")]
+    num = counted.numel() if isinstance(counted, fw.Tensor) else 1
 
     def blob(x):
         return list(map(blob, x)) if isinstance(x, list) else getattr(x, "blob", x)
 
     before, ctx.random_state = ctx.random_state, known.get("state")
     try:
-        assert entry.body(counted.numel(), *map(blob, given.values()), ctx) is None
+        assert entry.body(num + miscount, *map(blob, given.values()), ctx) is None
     finally:
         ctx.random_state = before
+
+
+def check_blobs(sample, device):
+    operands, results = sample.tensors(device), offered(sample, sample.call(sample.tensors(device), device))
+    outs = [fw.zeros(result.shape, dtype=result.dtype, device=device) for result in results]
+    call_on_blobs(sample, operands, outs, device)
     _assert_matches(outs or _changed(sample, operands), sample)
 
 
 def _leaves(sample, operands):
     """Ask for the gradient of every floating-point operand, unless the function works in place."""
-    in_place = all(each.source for each in _entry(sample).body.arguments)
-    return [x.requires_grad_() for x in operands if not in_place and isinstance(x, fw.Tensor) and x.is_floating_point()]
+    floats = [x for x in operands if isinstance(x, fw.Tensor) and x.is_floating_point()]
+    return [] if written_operands(sample) else [x.requires_grad_() for x in floats]
 
 
 def _tracked(sample, device):

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 import framework as fw
 from framework import math as M
@@ -78,6 +77,14 @@ def _gelu_tanh(x):
     return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
 
 
+def _by_diagonal(A, x, side_right):
+    return A @ np.diag(x) if side_right else np.diag(x) @ A
+
+
+def _blended(alpha, beta, A, B, C):
+    return alpha * (A @ B) + beta * ref.optional(C)
+
+
 def _kept(reduce):
     return lambda x, axes: reduce(x, axes, keepdims=True)
 
@@ -102,7 +109,9 @@ UNARY = {
     "GELU": (lambda x: x / 2 * (1 + ref.erf(x / math.sqrt(2))), real),
     "GELUTanh": (_gelu_tanh, real),
     "Log": (np.log, positive),
+    "Log10": (np.log10, positive),
     "Log1p": (np.log1p, positive),
+    "Log2": (np.log2, positive),
     "Neg": (np.negative, real),
     "ReLU": (lambda x: np.maximum(x, 0), real),
     "Round": (lambda x: np.trunc(x) + np.sign(x) * (abs(x - np.trunc(x)) >= 0.5), real),
@@ -124,7 +133,7 @@ UNARY = {
 BINARY = {
     "Add": (np.add, real),
     "Atan2": (np.arctan2, real),
-    "BinaryCrossEntropy": (lambda p, y: -y * np.log(p) - (1 - y) * np.log1p(-p), fraction),
+    "BinaryCrossEntropy": (lambda p, y: -y * np.log(p).clip(-100) - (1 - y) * np.log1p(-p).clip(-100), fraction),
     "ClampMax": (np.minimum, real),
     "ClampMin": (np.maximum, real),
     "Div": (np.divide, positive),
@@ -165,27 +174,31 @@ add("Lerp", lambda a, b, weight: a + weight * (b - a), real(2, 5), real(5), frac
 add("Where", np.where, real(2, 5) > 0, real(5), real(2, 1))
 
 # Making, copying and views.
-add("Assign", lambda target, source: np.broadcast_to(source, target.shape), real(2, 3), real(3))
-add("AsStrided", lambda x, **_: x[1 + np.add.outer([0, 1, 2], [0, 2])], real(7), shape=(3, 2), strides=(1, 2), offset=1)
-add("CastCopy", lambda x, dtype: np.trunc(x), real(2, 5) * 4, dtype=fw.int32)
+add("Assign", ref.assign, real(2, 3), real(3))
+add("AsStrided", ref.as_strided, real(7), shape=(3, 2), strides=(1, 2), offset=1)
+add("CastCopy", lambda x, dtype: np.trunc(x) if dtype.kind in "iu" else x, real(2, 5) * 4, dtype=fw.int32)
 add("Concat", lambda *pieces, axis: np.concatenate(pieces, axis), real(2, 3), real(2, 1), real(2, 2), axis=1)
 add("Empty", lambda shape, dtype: np.empty(shape), shape=(3, 0), dtype=fw.float32)
 add("Expand", np.broadcast_to, real(3, 1), shape=(2, 3, 2))
 add("Iota", lambda count: np.arange(count), count=19)
-add(
-    "Pad",
-    lambda x, v, widths: np.pad(x[:, 1:], ((1, 2), (0, 1)), constant_values=v),
-    real(2, 3),
-    real(),
-    widths=((1, 2), (-1, 1)),
-)
+add("Pad", ref.pad, real(2, 3), real(), widths=((1, 2), (-1, 1)))
 add("Permute", lambda x, order: x.transpose(order), real(2, 3, 2), order=(1, 2, 0))
-add("Reshape", lambda x, shape: x.reshape(shape), real(2, 6), shape=(3, 4))
+add("Reshape", lambda x, shape: x.reshape(shape), real(2, 6), shape=(3, 2, 2))
 add("Set", lambda v, shape, dtype: np.full(shape, v), 2.5, shape=(2, 3), dtype=fw.float32)
-add("Slice", lambda x, **_: x[:, 5:0:-2], real(2, 7), axis=1, start=5, count=3, step=-2)
-add("Split", lambda x, axis, sizes: tuple(np.split(x, [1, 4], axis)), real(2, 6), axis=1, sizes=(1, 3, 2))
+add(
+    "Slice",
+    lambda x, axis, start, count, step: x.take(np.arange(count) * step + start, axis),
+    real(2, 7),
+    axis=1,
+    start=5,
+    count=3,
+    step=-2,
+)
+add(
+    "Split", lambda x, axis, sizes: tuple(np.split(x, np.cumsum(sizes), axis)[:-1]), real(2, 6), axis=1, sizes=(1, 3, 2)
+)
 add("Transform", np.copy, real(2, 3))
-add("Windows", lambda x, **_: sliding_window_view(x, 5, 1)[:, ::2, ::2], real(2, 9), axis=1, size=3, step=2, dilation=2)
+add("Windows", ref.windows, real(2, 9), axis=1, size=3, step=2, dilation=2)
 
 # Reductions and scans.
 for _name, _reduce in {"Max": np.max, "Mean": np.mean, "Min": np.min, "Prod": np.prod, "Sum": np.sum}.items():
@@ -193,32 +206,19 @@ for _name, _reduce in {"Max": np.max, "Mean": np.mean, "Min": np.min, "Prod": np
 add("Prod", _kept(np.prod), real(3, 3) * [[1, 0, 1], [0, 1, 0], [1, 1, 1]], axes=(1,))
 add("ArgMax", lambda x, axis: x.argmax(axis, keepdims=True), whole(4, 9, high=4) / 2, axis=1)
 add("ArgMin", lambda x, axis: x.argmin(axis, keepdims=True), whole(9, 4, high=4) / 2, axis=0)
-add(
-    "ArgSort",
-    lambda x, **_: np.argsort(-x, 1, kind="stable"),
-    whole(2, 9, high=4) / 2,
-    axis=1,
-    descending=True,
-    count=None,
-)
+add("ArgSort", ref.arg_sort, whole(2, 9, high=4) / 2, axis=1, descending=True, count=None)
 add("CountNonzero", lambda x, axes: (x != 0).sum(axes, keepdims=True), whole(3, 7, high=3) / 2, axes=(1,))
 add("CumProd", np.cumprod, real(2, 4), axis=1)
 add("CumSum", np.cumsum, real(4, 2), axis=0)
 add("LogSumExp", lambda x, axes: np.log(np.exp(x).sum(axes, keepdims=True)), real(2, 5), axes=(1,))
 add("RowMax", lambda x: x.max(1), real(3, 4))
-add(
-    "SearchSorted",
-    lambda x, y, right: np.searchsorted(x, y, "right"),
-    np.arange(6.0),
-    whole(9, high=14) / 2,
-    right=True,
-)
-add("Variance", lambda x, **_: x.std(1, ddof=1, keepdims=True), real(2, 5), axes=(1,), correction=1, root=True)
-add("VectorNorm", lambda x, axes, order: np.linalg.norm(x, order, 1, True), real(2, 5), axes=(1,), order=3)
+add("SearchSorted", ref.search_sorted, np.arange(6.0), whole(9, high=14) / 2, right=True)
+add("Variance", ref.variance, real(2, 5), axes=(1,), correction=1, root=True)
+add("VectorNorm", ref.vector_norm, real(2, 5), axes=(1,), order=3)
 
 # Indexing.
-add("Gather", np.take_along_axis, real(3, 4), whole(3, 5, high=4), axis=1)
-add("Take", np.take, real(4, 3), whole(2, 3, high=4), axis=0)
+add("Gather", ref.gather, real(3, 4), whole(3, 5, high=4), axis=1)
+add("Take", ref.take, real(4, 3), whole(2, 3, high=4), axis=0)
 add("Scatter", ref.scatter, real(2, 4), np.array([[3, 0], [1, 2]]), real(2, 2), axis=1, mode="set")
 for _mode in ("add", "max", "min"):
     add("Scatter", ref.scatter, real(3, 2), whole(5, 2, high=3), real(5, 2), axis=0, mode=_mode)
@@ -230,17 +230,17 @@ add("Amin", lambda x: abs(x).argmin(), np.array([[1.0, -3, 2], [3, 0.5, -0.5]]))
 add("Asum", lambda x: abs(x).sum(), real(7))
 add("Axpy", lambda alpha, x, y: alpha * x + y, 0.5, real(5), real(5))
 add("Contract", lambda a, b, axes: (a * b).sum(axes, keepdims=True), real(2, 3, 1), real(1, 3, 4), axes=(1,))
-add("DGMM", lambda A, x, side_right: A @ np.diag(x), real(2, 3), real(3), side_right=True)
-add("DGMM", lambda A, x, side_right: np.diag(x) @ A, real(2, 3), real(2), side_right=False)
-add("Dot", np.dot, real(7), real(7))
+add("DGMM", _by_diagonal, real(2, 3), real(3), side_right=True)
+add("DGMM", _by_diagonal, real(2, 3), real(2), side_right=False)
+add("Dot", np.vdot, real(7), real(7))
 for _name, _shapes in {
     "GEMM": [(2, 3), (3, 4), (2, 4)],
     "GEMMBatched": [(2, 2, 3), (2, 3, 2), (2, 2, 2)],
     "GEMV": [(2, 3), (3,), (2,)],
 }.items():
-    add(_name, lambda alpha, beta, A, B, C: alpha * A @ B + beta * C, 0.5, -2.0, *(real(*shape) for shape in _shapes))
-add("GEMM", lambda alpha, beta, A, B, C: alpha * A @ B, 2.0, 0.0, real(2, 3), real(3, 4), None)
-add("Linear", lambda x, weight, bias: x @ weight.T + bias, real(2, 2, 3), real(4, 3), real(4))
+    add(_name, _blended, 0.5, -2.0, *(real(*shape) for shape in _shapes))
+add("GEMM", _blended, 2.0, 0.0, real(2, 3), real(3, 4), None)
+add("Linear", lambda x, weight, bias: x @ weight.T + ref.optional(bias), real(2, 2, 3), real(4, 3), real(4))
 add("MatMul", np.matmul, real(2, 1, 2, 3), real(2, 3, 2))
 add("Nrm2", np.linalg.norm, real(7))
 add("Scale", np.multiply, -1.5, real(5))
@@ -261,7 +261,7 @@ add(
 add("MaxPool", ref.max_pool, real(1, 2, 4, 3), kernel=(2, 2), **_WINDOW)
 add(
     "SumPool",
-    lambda x, **window: ref.pooled(x, 0, dilation=(1,), **window).sum(0),
+    lambda x, **window: ref.pooled(x, 0, dilation=(1,) * (x.ndim - 2), **window).sum(0),
     real(1, 2, 6),
     kernel=(3,),
     stride=(2,),
@@ -275,23 +275,14 @@ add(
 )
 add("Normalize", ref.normalize, real(2, 5), real(5), real(5), fraction(), axes=(1,))
 add("Normalize", ref.normalize, real(3, 2, 2), real(2, 1), real(2, 1), fraction(), axes=(0, 2))
-add(
-    "NormalizeBy",
-    lambda x, mean, variance, weight, bias, eps: (x - mean) / np.sqrt(variance + eps) * weight + bias,
-    *(real(2, 3), real(3), positive(3), real(3), real(3), 1e-3),
-)
-add(
-    "TrackStatistics",
-    lambda old, spread, mean, variance, *_: (0.9 * old + 0.1 * mean.mean(0), 0.9 * spread + 0.15 * variance.mean(0)),
-    *(real(3), positive(3), real(2, 3), positive(2, 3), 0.1, 1.5),
-)
+add("NormalizeBy", ref.normalize_by, real(2, 3), real(3), positive(3), real(3), real(3), 1e-3)
+add("TrackStatistics", ref.track_statistics, real(3), positive(3), real(2, 3), positive(2, 3), 0.1, 1.5)
 _LABELS, _WEIGHTS = np.array([2, 0, 3]), fraction(3, 4)
 for _reduction in ("mean", "sum", "none"):
     add("SoftmaxCrossEntropy", ref.softmax_cross_entropy, real(3, 4), _LABELS, ignore_index=0, reduction=_reduction)
-add("ComputeCrossEntropy", lambda p, t: -np.log(p[range(3), t]), fraction(3, 4), _LABELS)
-add("ComputeCrossEntropy", lambda p, t: -(t * np.log(p)).sum(1) / t.sum(1), fraction(3, 4), _WEIGHTS)
-add("SoftmaxCrossEntropyBwd", lambda p, t: p - np.eye(4)[t], fraction(3, 4), _LABELS)
-add("SoftmaxCrossEntropyBwd", lambda p, t: p - t / t.sum(1, keepdims=True), fraction(3, 4), _WEIGHTS)
+for _target in (_LABELS, _WEIGHTS):
+    add("ComputeCrossEntropy", ref.cross_entropy, fraction(3, 4), _target)
+    add("SoftmaxCrossEntropyBwd", lambda p, t: p - ref.class_shares(p, t), fraction(3, 4), _target)
 
 
 def _recurrent(gates, states):
@@ -312,10 +303,19 @@ add("Broadcast", lambda target, src: target, real(2, 3), src=0)
 # Random numbers.
 STATE, _DRAW = np.array([-(2**40) - 7, 2**33 + 5]), {"shape": (3, 7), "dtype": fw.float32}
 add("Bernoulli", lambda state, p, shape, dtype: ref.uniform(state, shape) < p, STATE, 0.25, **_DRAW)
-add("DropoutMask", lambda state, *_, shape, dtype: (ref.uniform(state, shape) < 0.5) * 2, STATE, 0.5, 2.0, **_DRAW)
-add("Gaussian", lambda state, *_, shape, dtype: ref.gaussian(state, shape) * 0.5 + 1, STATE, 1.0, 0.5, **_DRAW)
+add("DropoutMask", lambda state, p, v, shape, dtype: (ref.uniform(state, shape) < p) * v, STATE, 0.5, 2.0, **_DRAW)
+add(
+    "Gaussian", lambda state, mean, std, shape, dtype: ref.gaussian(state, shape) * std + mean, STATE, 1.0, 0.5, **_DRAW
+)
 add("RandomBits", lambda state, shape: (ref.random_bits(state, shape) % 2**63).astype(np.int64), STATE, shape=(3, 7))
-add("Uniform", lambda state, *_, shape, dtype: ref.uniform(state, shape) * 4 - 1, STATE, -1.0, 3.0, **_DRAW)
+add(
+    "Uniform",
+    lambda state, a, b, shape, dtype: ref.uniform(state, shape, dtype.name) * (b - a) + a,
+    STATE,
+    -1.0,
+    3.0,
+    **_DRAW,
+)
 
 
 def _update(name, reference, states, *rates, **flags):

@@ -83,6 +83,12 @@ def test_a_zero_keeps_its_sign(dtype, device):
     assert [name for name, result in results.items() if repr(result.tolist()) != "[0.0, -0.0]"] == []
 
 
+@each("dtype", [fw.float32, fw.float64])
+def test_the_logarithm_of_a_power_of_its_base_is_whole(dtype):
+    assert M.Log2(fw.tensor([2.0**k for k in range(-126, 128)], dtype=dtype)).tolist() == list(range(-126, 128))
+    assert M.Log10(fw.tensor([10.0**k for k in range(11)], dtype=dtype)).tolist() == list(range(11))
+
+
 def test_float32_powers_are_right_to_the_last_bit():
     random = np.random.default_rng(0)
     base = np.concatenate([whole_range(fw.float32), np.repeat([-3, 2, 10], 200)]).astype(np.float32)

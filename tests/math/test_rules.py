@@ -10,11 +10,13 @@ import pytest
 
 import framework as fw
 from framework import math as M
+from framework import reference
 from framework.devices import Blob, Context, Layout, Storage
 from framework.kernels.cpu.kernel import schedule
 from framework.kernels.cpu.target import host_target
 from framework.math.dispatch import placeholder
-from framework.math.operand import FUNCTIONS, wrap
+from framework.math.operand import wrap
+from tests.gpu.machines import usable
 from tests.graph.programs import algorithms, program_of
 
 REGISTRY = fw.Registry.get("math")
@@ -123,20 +125,45 @@ def test_axes_default_to_all_and_an_axis_to_the_last():
     np.testing.assert_allclose(M.SoftMax(fw.tensor(x)).numpy(), np.exp(x) / np.exp(x).sum(1, keepdims=True))
 
 
-def test_a_new_function_is_one_record():
-    Bump = M.elementwise(
-        "Bump",
-        "Take exp(-x * x) of positive elements, and 1 of the others.",
-        lambda in1: M.select(in1 > 0, M.exp(-in1 * in1), 1),
-        gradient=lambda g, in1, out: g * out * -2 * M.ReLU(in1),
-        result="float",
-    )
-    try:
-        x, out = fw.tensor([-1.0, 0.5, 2.0], dtype=fw.float64, requires_grad=True), fw.empty(3, dtype=fw.float64)
-        REGISTRY.find("Bump").body(3, x.blob, out.blob, x.device.ctx)
-        for result in (out, Bump(x), fw.compile(Bump)(x)):
-            np.testing.assert_allclose(result.tolist(), np.exp([0, -0.25, -4]))
-        assert fw.autograd.gradcheck(Bump, x) and fw.autograd.gradgradcheck(Bump, x)
-    finally:
+class TestANewFunctionIsOneRecord:
+    X = np.linspace(-1, 2, 7)
+    BUMPED = np.exp(-(X.clip(0) ** 2))
+
+    @pytest.fixture(scope="class")
+    def Bump(self):
+        yield M.elementwise(
+            "Bump",
+            "Take exp(-x * x) of positive elements, and 1 of the others.",
+            lambda in1: M.select(in1 > 0, M.exp(-in1 * in1), 1),
+            gradient=lambda g, in1, out: g * out * -2 * M.ReLU(in1),
+            result="float",
+        )
         REGISTRY.remove("Bump")
-        del FUNCTIONS["Bump"]
+
+    @pytest.mark.parametrize("device", ["cpu", "opencl"])
+    def test_on_tensors_on_blobs_and_fused(self, Bump, device):
+        x = fw.tensor(self.X, device=usable(device))
+        out = fw.empty_like(x)
+        REGISTRY.find("Bump").body(7, x.blob, out.blob, x.device.ctx)
+        step = fw.compile(lambda x: Bump(x * 2) + 1)
+        for result in (out, Bump(x), step(x / 2) - 1):
+            np.testing.assert_allclose(result.tolist(), self.BUMPED)
+        assert re.findall(r"Kernel\w+", step.explain()) == ["KernelEltwiseMultBumpAdd"]
+
+    @pytest.mark.parametrize("device", ["cpu", "opencl"])
+    def test_to_second_order(self, Bump, device):
+        x = fw.tensor([-1, 0.5, 2], dtype=fw.float64, device=usable(device), requires_grad=True)
+        (slope,) = fw.autograd.grad(Bump(x).sum(), x, create_graph=True)
+        (bend,) = fw.autograd.grad(slope.sum(), x)
+        np.testing.assert_allclose(slope.tolist(), [0, -np.exp(-0.25), -4 * np.exp(-4)])
+        np.testing.assert_allclose(bend.tolist(), [0, -np.exp(-0.25), 14 * np.exp(-4)])
+
+    def test_in_onnx(self, Bump, tmp_path):
+        runtime, x = pytest.importorskip("onnxruntime"), self.X.astype(np.float32)
+        fw.onnx.export(Bump, (fw.tensor(x),), tmp_path / "bump.onnx")
+        session = runtime.InferenceSession(tmp_path / "bump.onnx")
+        np.testing.assert_allclose(session.run(None, {session.get_inputs()[0].name: x})[0], self.BUMPED, rtol=1e-6)
+
+    def test_in_the_docs(self, Bump):
+        section = reference.page("math").partition("## Bump")[2].partition("##")[0]
+        assert Bump.description in section and re.findall(r"^\| `(\w+)`", section, re.M) == ["num", "in1", "out", "ctx"]
