@@ -10,6 +10,7 @@ from framework import dtypes
 from framework import math as M
 from framework.devices import Layout
 from framework.devices.blob import dense_strides, memory_order
+from framework.dim import broadcast_sizes, varies
 from framework.dtypes import DType
 from framework.graph.builder import GraphBuilder, Ref
 from framework.kernels.expr import Expr, apply, cast
@@ -24,7 +25,7 @@ def broadcast_shapes(name: str, *shapes: Sequence[int]) -> tuple[int, ...]:
     rank = max(map(len, shapes))
     result = []
     for sizes in zip(*((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes), strict=True):
-        if len(others := set(sizes) - {1}) > 1:
+        if len(others := set(sizes) - {1}) > 1 and len(others := broadcast_sizes(sizes)) > 1:
             found = " and ".join(str(tuple(shape)) for shape in shapes)
             raise RuntimeError(
                 f"{name} cannot broadcast shapes {found}: counted from the end, sizes must match or be 1"
@@ -115,7 +116,7 @@ class Division(Elementwise):
             if isinstance(divisor, Operand):
                 divisor = divisor if divisor.dtype is dtype else M.CastCopy(divisor, dtype)
                 M.check_range(divisor == 0, 0, 1, RuntimeError, message)
-            elif int(divisor) % 256**dtype.itemsize == 0:  # as the result's type holds it
+            elif not varies(divisor) and int(divisor) % 256**dtype.itemsize == 0:  # as the result's type holds it
                 raise RuntimeError(message)
         return result
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from framework.devices import Layout
+from framework.dim import varies
 from framework.dtypes import arithmetic_type, int32, int64
 from framework.graph.builder import Domain, GraphBuilder, Ref, leading_order, same_value
 from framework.graph.sorting import host_order, sorting_order
@@ -53,7 +54,7 @@ def _scan(name: str, description: str, combine: str, gradient: Callable[..., Any
 def positions(x: Operand, axis: int) -> Any:
     """0, 1, 2, ... along one axis of `x`, ready to broadcast. In 32 bits if they do: twice as many fit a vector."""
     counted = Iota(x.shape[axis], x.device)
-    counted = CastCopy(counted, int32) if x.shape[axis] < 2**31 else counted
+    counted = CastCopy(counted, int32) if not varies(x.shape[axis]) and x.shape[axis] < 2**31 else counted
     return Reshape(counted, replaced((1,) * x.ndim, axis, x.shape[axis]))
 
 

@@ -3,6 +3,7 @@
 import math
 
 from framework.devices import Layout
+from framework.dim import larger
 from framework.dtypes import int64
 from framework.math.arithmetic import Abs, Exp, Log, Sqrt, Where
 from framework.math.copies import CastCopy, Set
@@ -68,7 +69,7 @@ def Variance(in1: Operand, *, axes: tuple[int, ...], correction: float, root: bo
     """Sum the squared distances from the mean and divide by count - correction; with `root`, take the square root."""
     x, count = widened("Variance", in1), _count(in1, axes)
     centred = x - Sum(x, axes) / count
-    variance = Sum(centred * centred, axes) / max(count - correction, 0)
+    variance = Sum(centred * centred, axes) / larger(count - correction, 0)
     return typed_like(_power(variance, 0.5) if root else variance, in1.dtype)
 
 
