@@ -1,4 +1,4 @@
-"""Pickled messages over a socket. Large arrays travel beside the pickle, in a third of the time that they take in it."""
+"""Pickled messages over a socket. Large arrays travel beside the pickle, which saves copying them in and out."""
 
 import pickle
 from typing import Any

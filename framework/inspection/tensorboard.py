@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from framework.dtypes import bfloat16, float16
 from framework.tensors import Tensor
 
@@ -34,7 +36,15 @@ def _taking_tensors(method: Callable[..., Any]) -> Callable[..., Any]:
 class SummaryWriter(tensorboardX.SummaryWriter):
     """Writes TensorBoard's event files. Every `add_` method takes tensors, of any type and on any device."""
 
+    @_taking_tensors
+    def add_images(
+        self, tag: str, img_tensor: Any, global_step: Any = None, walltime: Any = None, dataformats: str = "NCHW"
+    ) -> None:
+        if isinstance(img_tensor, list):  # tensorboardX would stack them with PyTorch
+            img_tensor, dataformats = np.stack(img_tensor), "N" + dataformats.upper().removeprefix("N")
+        super().add_images(tag, img_tensor, global_step, walltime, dataformats)
+
 
 for _name, _method in vars(tensorboardX.SummaryWriter).items():
-    if _name.startswith("add_"):
+    if _name.startswith("add_") and _name not in vars(SummaryWriter):
         setattr(SummaryWriter, _name, _taking_tensors(_method))
