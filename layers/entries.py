@@ -13,6 +13,7 @@ from framework.registry import Arg, Registry
 from layers import functional
 
 Class = TypeVar("Class", bound=type)
+MOST_LAYERS = 10_000  # in one stack, so that a number in a config file cannot fill the memory with small ones
 Sizes = int | tuple[int, ...]
 
 OnDevice = Annotated[Device | str | int | None, Arg("Device of the weights; by default, the default device.")]

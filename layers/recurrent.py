@@ -8,13 +8,13 @@ from framework import math as M
 from framework.registry import Arg
 from layers import functional as F
 from layers import init
-from layers.entries import BatchFirst, Bias, Chance, Layer, OfType, OnDevice, layer, new_parameter
+from layers.entries import MOST_LAYERS, BatchFirst, Bias, Chance, Layer, OfType, OnDevice, layer, new_parameter
 from layers.functional.shapes import check_tensors
 from layers.utils.rnn import PackedSequence, pack_grid, presence, unpack_grid
 
 InputSize = Annotated[int, Arg("Number of features in the input.", ge=1)]
 HiddenSize = Annotated[int, Arg("Number of features in the state.", ge=1)]
-Depth = Annotated[int, Arg("Number of layers, each reading the outputs of the one before.", ge=1)]
+Depth = Annotated[int, Arg("Number of layers, each reading the outputs of the one before.", ge=1, le=MOST_LAYERS)]
 Between = Annotated[Chance, Arg("Chance of dropout between layers.")]
 Bidirectional = Annotated[bool, Arg("Whether each layer also runs backwards, doubling the output's features.")]
 Nonlinearity = Annotated[Literal["tanh", "relu"], Arg("Activation of the state.")]

@@ -15,7 +15,7 @@ from layers import init
 from layers.attention import Heads, MultiheadAttention, Width
 from layers.containers import ModuleList
 from layers.dropout import Dropout
-from layers.entries import BatchFirst, Bias, Chance, Eps, OfType, OnDevice, layer
+from layers.entries import MOST_LAYERS, BatchFirst, Bias, Chance, Eps, OfType, OnDevice, layer
 from layers.linear import Linear
 from layers.normalization import LayerNorm
 
@@ -24,7 +24,7 @@ Activation = Annotated[
     Literal["relu", "gelu"] | Callable[[Tensor], Tensor], Arg("Activation inside the feed-forward part.")
 ]
 NormFirst = Annotated[bool, Arg("Whether to normalize before each part, and not after its residual sum.")]
-Depth = Annotated[int, Arg("Number of layers.", ge=0)]
+Depth = Annotated[int, Arg("Number of layers.", ge=0, le=MOST_LAYERS)]
 Template = Annotated[Module, Arg("The layer to copy.")]
 FinalNorm = Annotated[Module | None, Arg("Normalization after the last layer.")]
 SpeedHint = Annotated[bool, Arg("A speed hint of PyTorch's, with no effect on results.")]

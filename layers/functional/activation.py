@@ -51,6 +51,8 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
     """Clamp the elements, with no gradient at or past the bounds."""
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val ({min_val}) cannot be greater than max_val ({max_val})")
+    if isinstance(input, Tensor) and not input.dtype.is_floating_point:
+        min_val, max_val = int(min_val), int(max_val)
     return _apply(M.HardTanh, input, inplace, min_val, max_val)
 
 

@@ -8,6 +8,8 @@ from layers.functional.shapes import check_tensors
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Compute input @ weight.T + bias."""
+    if isinstance(weight, Tensor) and weight.ndim == 1:
+        return M.Linear(input, weight.unsqueeze(0), None if bias is None else bias.reshape(-1)).squeeze(-1)
     return M.Linear(input, weight, bias)
 
 
@@ -28,7 +30,7 @@ def embedding(
         raise RuntimeError(f"embedding expects integer indices, got {input.dtype}; convert them with .long()")
     if weight.ndim != 2:
         raise RuntimeError(f"embedding expects a weight of shape (rows, features), got {tuple(weight.shape)}")
-    count = len(weight)
+    count = weight.shape[0]
     M.check_range(input, 0, count, IndexError, f"embedding index {{}} is out of range for a table of {count} rows")
     if max_norm is not None:
         with fw.no_grad():

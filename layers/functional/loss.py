@@ -72,7 +72,9 @@ def mse_loss(
 
 def _huber(difference: Tensor, delta: float) -> Tensor:
     size = M.Abs(difference)
-    return M.Where(size < delta, M.Square(difference) * 0.5, (size - 0.5 * delta) * delta)
+    inside = size < delta
+    near = M.Where(inside, difference, 0)  # An infinite error must not reach the square's gradient.
+    return M.Where(inside, M.Square(near) * 0.5, (size - 0.5 * delta) * delta)
 
 
 def huber_loss(

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import framework as fw
 from framework import Tensor
 from framework import math as M
 from layers.functional.shapes import Sizes, along, for_each_rank, is_batched, per_axis
@@ -42,7 +43,9 @@ def _flat_positions(tap: Tensor, size: Sequence[int], windows: _Windows) -> Tens
     for axis, (taps, step, (pad, _), spacing) in enumerate(zip(*windows, strict=True)):
         start = along(M.Iota(tap.shape[2 + axis], tap.device), axis, len(size)) * step - pad
         offset = tap.long() // math.prod(windows.kernel[axis + 1 :]) % taps
-        flat = flat * size[axis] + start + offset * spacing
+        place = start + offset * spacing
+        # In a window of -inf the margin wins the tie, but the place must be an element's.
+        flat = flat * size[axis] + (M.Where(place < 0, place % spacing, place) if pad else place)
     return flat
 
 
@@ -83,6 +86,8 @@ def _avg_pool(
     batched = is_batched(input, rank, name)
     size = tuple(input.shape)[-rank:]
     kernel, stride, pairs, _ = _windows(size, kernel_size, stride, padding, 1, ceil_mode)
+    if not input.dtype.is_floating_point and input.dtype is not fw.int64:  # Narrower sums would wrap round.
+        raise RuntimeError(f"{name} needs a floating-point or int64 tensor, got {input.dtype}")
     if divisor_override == 0:
         raise RuntimeError(f"{name}: divisor_override cannot be 0")
     total = M.SumPool(input if batched else input.unsqueeze(0), kernel, stride, pairs)
@@ -91,7 +96,8 @@ def _avg_pool(
     if divisor_override is None and any(after for _, after in uncounted):
         counted = [n + sum(pair) - sum(rest) for n, pair, rest in zip(size, pairs, uncounted, strict=True)]
         divisor = M.SumPool(input.new_ones((1, 1, *counted)), kernel, stride, uncounted)
-    return total / divisor if batched else (total / divisor).squeeze(0)
+    mean = total / divisor if total.dtype.is_floating_point else total.div(divisor, rounding_mode="trunc")
+    return mean if batched else mean.squeeze(0)
 
 
 def _adaptive_size(input: Tensor, output_size: Any, rank: int, name: str) -> tuple[int, ...]:
@@ -116,6 +122,8 @@ def _adaptive_windows(input: Tensor, axis: int, count: int) -> tuple[Tensor, Ten
 def _adaptive_avg_pool(rank: int, name: str, input: Tensor, output_size: Any) -> Tensor:
     """Take the means of windows that are sized to give `output_size`; None keeps an axis as it is."""
     counts, size = _adaptive_size(input, output_size, rank, name), input.shape[-rank:]
+    if not input.dtype.is_floating_point:
+        raise RuntimeError(f"{name} needs a floating-point tensor, got {input.dtype}")
     axes = tuple(range(input.ndim - rank, input.ndim))
     if max(counts) == 1:
         return input.mean(axes, keepdim=True)

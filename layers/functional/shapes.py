@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from framework import Tensor
+from framework.dim import as_int
 
 Sizes = int | Sequence[int]
 Arguments = ParamSpec("Arguments")
@@ -38,7 +39,7 @@ def _checked_sizes(rank: int, name: str, least: int | None, *sizes: Any) -> tupl
         raise ValueError(f"{name} must be one integer, or a tuple of {rank}, got {shown}")
     if least is not None and min(sizes) < least:
         raise ValueError(f"{name} must be at least {least}, got {shown}")
-    return tuple(map(int, sizes)) * (rank // len(sizes))
+    return tuple(map(as_int, sizes)) * (rank // len(sizes))
 
 
 def for_each_rank(function: Callable[Concatenate[int, str, Arguments], Result]) -> list[Callable[Arguments, Result]]:

@@ -331,8 +331,7 @@ class Draw:
         arrays = [at for at, value in enumerate(values) if isinstance(value, Array)]
         numbers = [at for at, value in enumerate(values) if type(value) in (int, float)]
         at = self.one(*self.one(arrays, numbers or arrays))
-        odd = ODD_NUMBERS[: -2 if case.name in ("RNN", "GRU", "LSTM") else None]  # not billions of layers
-        values[at] = self.spoil_array(values[at]) if at in arrays else self.one(*odd)
+        values[at] = self.spoil_array(values[at]) if at in arrays else self.one(*ODD_NUMBERS)
         args, kwargs, inputs = _mapped(lambda _: values.pop(0), parts)
         return replace(case, args=args, kwargs=kwargs, inputs=inputs, spoiled=True)
 

@@ -60,6 +60,7 @@ MISTAKES = {
     r"hidden state of shape \(1, 2, 4\) and \(1, 2, 4\)": lambda: nn.LSTM(3, 4)(ones(5, 2, 3), ones(1, 2, 4)),
     "enforce_sorted=False": lambda: rnn.pack_padded_sequence(ones(3, 2, 1), [1, 3]),
     "between 1 and the padded length": lambda: rnn.pack_padded_sequence(ones(3, 2, 1), [4, 1]),
+    "'num_layers' must be int >= 1 and <= 10000": lambda: nn.GRU(1, 1, 10**9),
     "must divide embed_dim": lambda: nn.MultiheadAttention(5, 2),
     "key_padding_mask must have shape": lambda: nn.MultiheadAttention(2, 1)(*[ones(3, 1, 2)] * 3, ones(3, 1) > 0),
     "boolean or floating-point": lambda: F.scaled_dot_product_attention(*[ones(2, 2)] * 3, ones(2, 2).long()),
