@@ -17,6 +17,7 @@ class Interrupts:
     """
 
     may_stop = True
+    stopped = False  # whether Ctrl-C has come through where no state was being written
     _held = False
     _handler: Any = None  # the one that it stands in for
 
@@ -62,4 +63,5 @@ def poll() -> None:
     """Raise the KeyboardInterrupt that is held back, if any. For long work that has not changed any state yet."""
     block = signal.getsignal(signal.SIGINT)
     if type(block) is Interrupts and block.may_stop and block._handler is signal.default_int_handler:
+        block.stopped = block._held and threading.current_thread() is threading.main_thread()
         block.deliver()

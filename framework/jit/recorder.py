@@ -83,16 +83,29 @@ class Recorder(Tape):
             try:
                 state.tape = self
                 return function(*args, **kwargs)
+            except KeyboardInterrupt:
+                self._interrupts.stopped = True
+                raise
             finally:
                 state.tape = None
+                self._finish()
+
+    def _finish(self) -> None:
+        """What Ctrl-C has stopped stays pending, since the step may have put its results in the place of weights."""
+        try:
+            if not self._interrupts.stopped:
                 self.flush(None)
                 self.programs.review(self.runs)
+        finally:
+            for blob in self.found:  # so that it runs before any of its inputs can change
+                blob.storage.tape = blob.storage.tape or self
 
     def _is_busy(self, frame: FrameType | None) -> bool:
         """Whether state is about to be written, or the framework is in the middle of something other than a build."""
         while frame is not None and frame.f_code is not Recorder.call.__code__:
             if frame.f_code is Programs.build.__code__:
-                return not self._interrupts.may_stop
+                self._interrupts.stopped = self._interrupts.may_stop
+                return not self._interrupts.stopped
             if frame.f_code in (Recorder.append.__code__, Recorder.flush.__code__):
                 return True
             frame = frame.f_back
@@ -161,31 +174,38 @@ class Recorder(Tape):
             if not self.entries:
                 return
             tape, lines = Tape(), self.check_lines
-            for name, empty in list(vars(tape).items()):
-                setattr(tape, name, getattr(self, name))
-                setattr(self, name, empty)
-            self.check_lines = {}
-            written = [tape.found[~slot].storage for slot in tape.written if slot < 0]
+            self._swap(tape)
+            self.check_lines, self._interrupts.stopped = {}, False
             alive = tape.alive()
-            owed = alive.copy()
+            owed, failure = alive.copy(), None
             try:
                 self._run(tape, alive, owed, lines, reason and f"{reason} at {users_line()}")
             except BaseException as error:
-                failure = NeverComputed(error)
-                for storage in owed.values():
-                    storage.tape = failure
-                _forget_gradients(failure)
+                if self._interrupts.stopped:
+                    self._swap(tape)
+                    self.check_lines, alive = lines, {}
+                else:
+                    failure = NeverComputed(error)
                 raise
             finally:  # only now, so that another thread which reads one of them waits for the lock
-                for storage in (*written, *alive.values()):
-                    if type(storage.tape) is not NeverComputed:
-                        storage.tape = None
+                for slot, storage in alive.items():
+                    storage.tape = failure if slot in owed else None
+                for blob in tape.found:
+                    if blob.storage.tape is self:
+                        blob.storage.tape = None
+                if failure is not None:
+                    _forget_gradients(failure)
         if self._unfused >= MOST_UNFUSED and reason is _READ and local.state.tape is self:
             local.state.tape = None
         # A step that is cut anywhere but at a read may be in the middle of its update.
-        self._interrupts.may_stop = reason is _READ or (self._interrupts.may_stop and not written)
+        self._interrupts.may_stop = reason is _READ or (self._interrupts.may_stop and min(tape.written, default=0) >= 0)
         if reason is not None and self._interrupts.may_stop:
             self._interrupts.deliver()
+
+    def _swap(self, tape: Tape) -> None:
+        for name, theirs in list(vars(tape).items()):
+            setattr(tape, name, getattr(self, name))
+            setattr(self, name, theirs)
 
     def _run(
         self, tape: Tape, alive: dict[int, Storage], owed: dict[int, Storage], lines: dict[int, Line], why: str | None
@@ -201,7 +221,7 @@ class Recorder(Tape):
             if run.program is None:
                 return run_unfused(tape, owed, len(tape.entries))
             whole = Layout(self.ctx, uint8, ())  # a program needs only to know where a storage starts
-            outputs = [Blob(self.ctx.provide(storage), whole) for storage in alive.values()]
+            outputs = [Blob(x if x.block is not None else self.ctx.provide(x), whole) for x in alive.values()]
             return run.program.run(tape.found + outputs, tape.numbers)
         except CheckFailedError as failure:
             if not failure.state_changed:  # as in eager code, what came before the check takes effect

@@ -28,8 +28,8 @@ _TRUSTED = {
     Trust.LIBRARY: "framework.amp framework.autograd framework.devices.device framework.distributed "
     "framework.distributions framework.dtypes framework.linalg framework.module framework.onnx.model "
     "framework.tensors framework.value_info layers optim",
-    Trust.CORE: "framework.autograd.engine framework.devices framework.graph framework.jit framework.kernels "
-    "framework.math framework.onnx ml_dtypes numpy",
+    Trust.CORE: "framework.autograd.engine framework.devices framework.dim framework.graph framework.jit "
+    "framework.kernels framework.math framework.onnx ml_dtypes numpy",
     Trust.SUPPORT: "abc collections contextlib dataclasses enum functools numbers re typing weakref _collections_abc "
     "_weakrefset",
 }

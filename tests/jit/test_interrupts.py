@@ -1,4 +1,4 @@
-"""Ctrl-C stops a compiled step before its first write or after its last, whenever it comes."""
+"""Ctrl-C returns promptly from a compiled step, which takes effect wholly or not at all."""
 
 import itertools
 import signal
@@ -9,9 +9,8 @@ import framework as fw
 import layers as nn
 import optim
 from framework.devices import cpu, pool
-from framework.graph.program import Program
-from framework.jit import recorder, skipping
-from tests.jit.comparing import assert_never_computed, assert_same
+from framework.jit import programs, recorder, skipping
+from tests.jit.comparing import assert_same
 
 
 def press_ctrl_c():
@@ -43,9 +42,6 @@ class Training:
     def state(self):
         return self.model.state_dict(), list(self.optimizer.state.values())
 
-    def steps(self):
-        return next(iter(self.optimizer.state.values()))["step"].item()
-
 
 @pytest.mark.parametrize("replayed", [False, True], ids=["recorded", "replayed"])
 def test_a_long_step_stops_at_its_next_segment_unless_it_has_begun_to_write(replayed, monkeypatch):
@@ -61,7 +57,7 @@ def test_a_long_step_stops_at_its_next_segment_unless_it_has_begun_to_write(repl
             step()
             expected.step()
         assert step.skipped_python == replayed
-        segments, before = [], (training.steps(), training.total)
+        segments, before = [], training.total
 
         def drive_and_press(*arguments, segments=segments, pressed_in=pressed_in):
             segments.append(drive(*arguments))
@@ -72,29 +68,38 @@ def test_a_long_step_stops_at_its_next_segment_unless_it_has_begun_to_write(repl
             patch.setattr(pool.current_pool(), "drive", drive_and_press)
             step()
         assert len(segments) == pressed_in
-        if finished := training.steps() > before[0]:
+        stopped = training.total is before if replayed else training.total.blob.storage.tape is not None
+        if not (stopped and replayed):
             expected.step()
-        elif not replayed:
-            assert_never_computed([training.total], "KeyboardInterrupt")
-            training.total = before[1]
         assert_same((training.state(), training.total), (expected.state(), expected.total))
-        assert all((weight.grad is not None) == finished for weight in training.model.parameters())
-        if finished:
+        assert all((weight.grad is None) == (stopped and replayed) for weight in training.model.parameters())
+        if not stopped:
             break
     assert pressed_in > 3
 
 
-def test_a_build_stops_at_once(monkeypatch):
-    training, reached = Training(), []
-    step = fw.compile(training.step)
+def test_a_build_stops_at_once_and_the_step_ends_before_its_inputs_change(monkeypatch):
+    training, expected, reached = Training(), Training(), []
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Program, "__init__", lambda *_, **__: reached.append(press_ctrl_c()))
-        step()
-    assert not reached and training.steps() == 0
-    training.total, expected = fw.zeros(()), Training()
-    step()
+        patch.setattr(programs, "Program", lambda *_, **__: reached.append(press_ctrl_c()))
+        fw.compile(training.step)()
+    training.x.zero_()
     expected.step()
-    assert_same(training.state(), expected.state())
+    assert not reached
+    assert_same((training.state(), training.total), (expected.state(), expected.total))
+
+
+def test_what_was_recorded_before_ctrl_c_is_computed_only_when_it_is_used():
+    weight = nn.Parameter(fw.ones(2))
+
+    @fw.compile
+    def step():
+        weight.data = weight.data * 2
+        press_ctrl_c()
+
+    with pytest.raises(KeyboardInterrupt):
+        step()
+    assert step.programs.builds == 0 and weight.tolist() == [2, 2]
 
 
 @pytest.mark.parametrize("most_entries", [recorder.MOST_ENTRIES, 1], ids=["one program", "several"])
