@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from framework.dim import larger, varies
 from framework.dtypes import int32, int64
 from framework.math.pointwise import Elementwise
 from framework.math.views import replaced
@@ -16,7 +17,7 @@ from framework.onnx.errors import ExportError
 from framework.onnx.formulas import widened, write_elementwise
 from framework.onnx.operators.recurrent import GATE_ORDERS
 from framework.onnx.rewrites import REWRITES
-from framework.onnx.writer import Value, Writer, same, varies
+from framework.onnx.writer import Value, Writer, same
 
 Sizes = tuple[Any, ...]
 Form = Callable[..., Any]
@@ -85,13 +86,11 @@ def _reshape(w: Writer, out: Value, x: Value, shape: Sizes) -> str:
 
 
 def _slice(w: Writer, out: Value, x: Value, axis: int, start: Any, count: Any, step: int) -> str:
-    if varies(step):
-        raise ExportError("the step of a slice follows a named size; give that dimension a fixed size")
-    size, end = x.shape[axis], start + count * step
-    if np.all((end >= size) if step > 0 else (end < 0)):
-        end = 2**62 * np.sign(step).item()
-    elif np.any(end < 0):  # which ONNX would count from the back
-        end = end - size
+    end = start + count * step
+    if not varies(step) and step < 0:  # counted from the back, because there is no other way to say "before the first"
+        end -= x.shape[axis]
+    elif same([end], [x.shape[axis]]):
+        end = 2**62
     return w.op("Slice", x, w.vector([start]), w.vector([end]), w.vector([axis]), w.vector([step]))
 
 
@@ -118,7 +117,7 @@ def _scatter(w: Writer, out: Value, x: Value, index: Value, source: Any, axis: i
 
 
 def _contract(w: Writer, out: Value, a: Value, b: Value, axes: Sizes) -> str:
-    """As an Einsum without the axes that are 1 in every trace, since runtimes differ on broadcasting those."""
+    """As an Einsum without the axes that are always 1, since runtimes differ on broadcasting those."""
     kept = [[axis for axis, size in enumerate(x.shape) if not same([size], [1])] for x in (a, b, out)]
     first, second, result = ("".join(ascii_lowercase[axis] for axis in each) for each in kept)
     operands = [w.reshape(x, [x.shape[axis] for axis in each]) for x, each in zip((a, b), kept, strict=False)]
@@ -144,10 +143,10 @@ def _conv_transpose(
 ) -> str:
     x, weight, bias = operands
     axes = zip(x.shape[2:], weight.shape[2:], stride, dilation, padding, size, strict=True)
-    cropped = [np.asarray((n - 1) * s + (k - 1) * d + 1 - pair[0] - wanted) for n, k, s, d, pair, wanted in axes]
-    pads = [before for before, _ in padding] + [np.atleast_1d(each.clip(0)) for each in cropped]
+    cropped = [(n - 1) * s + (k - 1) * d + 1 - pair[0] - wanted for n, k, s, d, pair, wanted in axes]
+    pads = [before for before, _ in padding] + [larger(each, 0) for each in cropped]
     window = {"kernel_shape": weight.shape[2:], "strides": stride, "pads": pads, "dilations": dilation}
-    extra = [np.atleast_1d((-each).clip(0)) for each in cropped]
+    extra = [larger(-each, 0) for each in cropped]
     return w.op("ConvTranspose", x, weight, bias, group=groups, output_padding=extra, **window)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cache
 from math import log, pi
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -105,14 +106,14 @@ def _angle(w: Writer, y: str, x: str, dtype: DType) -> str:
 def _typed_like(operand: Any) -> Any:
     if isinstance(operand, Value):
         return operand
-    kind = np.asarray(operand).dtype.kind
-    return Value({"b": bool_, "f": float64}.get(kind, int64), (), weak=True)
+    dtype = bool_ if isinstance(operand, bool | np.bool_) else int64 if isinstance(operand, Integral) else float64
+    return Value(dtype, (), weak=True)
 
 
 def _standard(function: Elementwise, operands: Sequence[Any], dtype: DType) -> tuple[str | None, int, dict[str, Any]]:
     """The ONNX operator for this call if there is one, how many of the operands it takes, and its attributes."""
     name, count, is_real = function.name, len(operands), dtype.is_floating_point
-    if name in ("ELU", "LeakyReLU") and isinstance(operands[1], int | float):
+    if name in ("ELU", "LeakyReLU") and type(operands[1]) in (int, float):
         return "Elu" if name == "ELU" else "LeakyRelu", 1, {"alpha": float(operands[1])}
     if name in ("Clamp", "HardTanh") and not any(isinstance(x, Value) and x.shape for x in operands[1:]):
         return "Clip", count, {}

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Sequence
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from framework import math as M
 from framework.devices import Device
+from framework.dim import varies
 from framework.dtypes import DType
 from framework.jit.purity import Sealed
 from framework.math.dispatch import modes
 from framework.onnx.nodes import Graph, Node
 from framework.onnx.operators.entries import ON_HOST, HostArray, Operator, Scalar
+from framework.onnx.shape_math import as_array, run_with_dims
 
 MOST_REMEMBERED = 256  # results of each piece of shape arithmetic
 
@@ -52,15 +56,25 @@ class HostMath:
         """Run a node now, unseen by the recorder and by export, and add its results to `arrays`."""
         operator, cpu = self.operators[node], Device("cpu")
 
-        def argument(name: str, role: Any) -> Any:
-            if node.reads_only_shape and name in tensors:
-                return tensors[name]
-            array = arrays[name] if name in arrays else self.constants[name]
-            return _delivered(array, role) if role in ON_HOST else M.upload(array, cpu)
+        def run(inputs: Sequence[Any]) -> list[np.ndarray]:
+            pairs = zip(inputs, operator.roles, strict=True)
+            given = [
+                x if x is None else _delivered(x, role) if role in ON_HOST else M.upload(x, cpu) for x, role in pairs
+            ]
+            with modes(tape=None, listeners=[], grad_enabled=False):
+                return [np.array(M.download(x)) for _, x in operator.run(given, cpu, {})]
 
-        with modes(tape=None, listeners=[], grad_enabled=False):
-            arguments = [argument(*pair) if pair[0] else None for pair in zip(node.inputs, operator.roles, strict=True)]
-            arrays.update({name: np.array(M.download(x)) for name, x in operator.run(arguments, cpu, {}) if name})
+        known = ChainMap(tensors if node.reads_only_shape else {}, arrays, self.constants, {"": None})
+        inputs = [known[name] for name in node.inputs]
+        if node.reads_only_shape:
+            sizes = inputs[0].shape[node.attributes.get("start") : node.attributes.get("end")]
+            numbers, shape = (sizes, [len(sizes)]) if node.op == "Shape" else ([prod(sizes)], [])
+            results = [as_array(numbers, shape, np.dtype(np.int64))]
+        elif any(x is not None and x.dtype == object for x in inputs):
+            results = run_with_dims(node, inputs, run)
+        else:
+            results = run(inputs)
+        arrays.update((name, x) for name, x in zip(node.outputs, results, strict=False) if name)
 
 
 class HostValue:
@@ -85,7 +99,9 @@ class HostValue:
                 self.host.compute(node, arrays, values)
             if len(self.remembered) >= MOST_REMEMBERED:
                 self.remembered.clear()
-            found = self.remembered[key] = _delivered(arrays[self.name], self.role)
+            found = _delivered(arrays[self.name], self.role)
+            if not varies(key):
+                self.remembered[key] = found
         return found
 
 
@@ -120,7 +136,8 @@ class Plan(Sealed):
             if any(name in needed and name not in host.constants for name in node.outputs):
                 step = Step(node, host)
                 step.last_reads = step.reads - needed
-                needed = needed.union(step.reads).difference(node.outputs)
+                needed |= step.reads
+                needed.difference_update(node.outputs)
                 self.steps.append(step)
         self.steps.reverse()
         self.captured: list[str] = sorted(needed.difference(graph.inputs))

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
-from inspect import currentframe
-from itertools import takewhile
-from traceback import walk_stack
-from types import CodeType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from framework import math as M
 from framework.devices import Blob, Layout, Storage
+from framework.dim import varies
 from framework.math.copies import Number
 from framework.math.dispatch import Call, listening, modes
 from framework.math.operand import Operand, wrap
 from framework.math.records import Composite, View
+from framework.math.source_lines import Line, users_line
 from framework.module import Parameter
 from framework.onnx.errors import ExportError
 from framework.onnx.forms import FIRST_RESULT_ONLY, has_form
 from framework.onnx.rewrites import REWRITES
+from framework.onnx.sizes import key_of
+from framework.onnx.writer import Value, same
 
 CHANGES_STATE = (
     "the model changes {} in place, which an ONNX graph cannot do. Running statistics and random numbers are such "
@@ -31,33 +30,49 @@ CHANGES_STATE = (
 
 
 @dataclass(eq=False)
-class Result:
-    """One value of a trace."""
-
-    layout: Layout
-
-
-@dataclass(eq=False)
 class Step:
-    """A math call on Results, numbers and Nones. Without a function, it brings in a weight or a constant."""
+    """A math call on Values, numbers and Nones. Without a function, it brings in a weight or a constant."""
 
     function: Any
     operands: list[Any]
     attributes: dict[str, Any]
-    results: list[Result]
-    site: tuple[Any, ...] = ()  # of a slice: where in the model it was taken
-
-    @property
-    def name(self) -> str:
-        return self.function.name if self.function else "Stored"
+    results: list[Value]
+    line: Line
 
 
-@dataclass
+@dataclass(eq=False)
 class Trace:
-    inputs: list[Result]
+    inputs: list[Value]
     steps: list[Step] = field(default_factory=list)
-    outputs: list[Result] = field(default_factory=list)
+    outputs: list[Value] = field(default_factory=list)
     written: set[Storage] = field(default_factory=set)  # of tensors that no math call made
+
+    def __eq__(self, other: Any) -> bool:
+        return self._outline() == other._outline()  # type: ignore[no-any-return]
+
+    def _outline(self) -> Any:
+        values = [*self.inputs, *(result for step in self.steps for result in step.results)]
+        places = {value: (at, value.dtype, *map(key_of, value.shape)) for at, value in enumerate(values)}
+
+        def outline(part: Any) -> Any:
+            if isinstance(part, tuple | list):
+                return list(map(outline, part))
+            if isinstance(part, np.ndarray):
+                return part.tobytes()
+            return places[part] if isinstance(part, Value) else key_of(part) if part == part else "NaN"
+
+        steps = [(step.function, step.operands, [*step.attributes.values()]) for step in self.steps]
+        return outline([steps, self.outputs])
+
+
+def _value_of(blob: Blob) -> Value:
+    return Value(blob.layout.dtype, blob.layout.shape, blob.layout.weak)
+
+
+def _follows_inputs(part: Any) -> bool:
+    if isinstance(part, Blob):
+        return part.storage.tape is _Unknown or _follows_inputs((part.layout.shape, part.layout.strides, part.offset))
+    return any(map(_follows_inputs, part)) if isinstance(part, tuple | list) else varies(part)
 
 
 class _Unknown:
@@ -79,7 +94,7 @@ class _Deferred:
         self.touched: set[Storage] = set()
 
     def append(self, call: Call, operands: Sequence[Any]) -> list[Blob]:
-        tape = _Unknown if any(type(x) is Blob and x.storage.tape is _Unknown for x in operands) else self
+        tape = _Unknown if _follows_inputs((operands, call.attributes)) else self
         results = [Blob(Storage(layout.nbytes), layout) for layout in call.outputs]
         for blob in (*results, *(operands[position] for position in call.writes)):
             blob.storage.tape = tape
@@ -123,7 +138,7 @@ def with_tensors(value: Any, tensors: Iterator[Any]) -> Any:
     return next(tensors) if isinstance(value, Operand) else value
 
 
-def trace(model: Callable[..., Any], args: Any, shapes: Sequence[Sequence[int]], weights: dict[str, Any]) -> Trace:
+def trace(model: Callable[..., Any], args: Any, shapes: Sequence[Any], weights: dict[str, Any]) -> Trace:
     """Trace `model(*args)` with the tensors of `args` in these shapes. `weights` has its parameters and buffers."""
     layouts = [Layout(x.device.ctx, x.dtype, shape) for x, shape in zip(tensors_in(args), shapes, strict=True)]
     inputs = [wrap(Blob(Storage(layout.nbytes, _Unknown), layout)) for layout in layouts]
@@ -138,7 +153,7 @@ def trace(model: Callable[..., Any], args: Any, shapes: Sequence[Sequence[int]],
     needed, kept = set(tracer.trace.outputs), []
     for step in reversed(tracer.trace.steps):
         if needed.intersection(step.results):
-            needed.update(x for x in step.operands if isinstance(x, Result))
+            needed.update(x for x in step.operands if isinstance(x, Value))
             kept.append(step)
     tracer.trace.steps = kept[::-1]
     return tracer.trace
@@ -159,10 +174,10 @@ class _Viewing:
 
 
 class _Tracer:
-    """The listener. A write gives its tensor a new Result, and makes the views of that tensor find theirs anew."""
+    """The listener. A write gives its tensor a new Value, and makes the views of that tensor find theirs anew."""
 
     def __init__(self, inputs: list[Operand], weights: dict[str, Any]) -> None:
-        self.results = {x.blob: Result(x.blob.layout) for x in inputs}
+        self.results = {x.blob: _value_of(x.blob) for x in inputs}
         self.trace, self.weights = Trace(list(self.results.values())), weights
         self.names = {tensor.blob: name for name, tensor in weights.items()}
         self.views: dict[Blob, _Viewing] = {}
@@ -170,7 +185,7 @@ class _Tracer:
         self.stored: set[Storage] = set()
         self.writes = 0
 
-    def result_of(self, blob: Blob) -> Result:
+    def result_of(self, blob: Blob) -> Value:
         if blob in self.results:
             return self.results[blob]
         if blob in self.views:
@@ -185,9 +200,9 @@ class _Tracer:
         return self.results[blob]
 
     def _note(self, function: Any, operands: list[Any], attributes: dict[str, Any], blobs: list[Blob]) -> None:
-        results = [Result(blob.layout) for blob in blobs]
+        results = list(map(_value_of, blobs))
         self.results.update(zip(blobs, results, strict=True))
-        self.trace.steps.append(Step(function, operands, attributes, results, _site() if function is M.Slice else ()))
+        self.trace.steps.append(Step(function, operands, attributes, results, users_line()))
 
     def __call__(self, function: Any, args: tuple[Any, ...]) -> Any:
         if function is M.Assign:
@@ -207,7 +222,7 @@ class _Tracer:
         blobs = [x.blob for x in tensors_in(returned)]
         if pieces is not None:
             self.results.update(zip(blobs, [self.result_of(x.blob) for x in tensors_in(pieces)], strict=True))
-        if _is_identity(function, operands, blobs):
+        if _is_identity(function, operands, attributes, blobs):
             self.results[blobs[0]] = given[0]
         elif is_whole:
             self._note(function, given, attributes, blobs if pieces is None else blobs[:1])
@@ -243,27 +258,12 @@ class _Tracer:
         self.results[base], self.writes = updated, self.writes + 1
 
 
-def _site() -> tuple[Any, ...]:
-    """The expressions that the calls on the stack have reached, from `trace` inwards."""
-    frames = takewhile(
-        lambda frame: frame.f_code is not trace.__code__, (frame for frame, _ in walk_stack(currentframe()))
-    )
-    return tuple(_source_span(frame.f_code, frame.f_lasti) for frame in frames)
-
-
-@lru_cache(1024)
-def _source_span(code: CodeType, offset: int) -> tuple[Any, ...]:
-    """The offset itself moves as Python specializes a function."""
-    return list(code.co_positions())[offset // 2]
-
-
-def _is_identity(function: Any, operands: Sequence[Any], blobs: list[Blob]) -> bool:
-    """Callers skip such calls at some sizes only, so they are left out at all sizes."""
+def _is_identity(function: Any, operands: Sequence[Any], attributes: dict[str, Any], blobs: list[Blob]) -> bool:
     if function not in (M.Transform, M.CastCopy, M.Reshape, M.Slice) or not isinstance(operands[0], Operand):
         return False
     before, after = operands[0].blob.layout, blobs[0].layout
-    is_flipped = function is M.Slice and before.strides != after.strides
-    return (before.dtype, before.shape, before.weak) == (after.dtype, after.shape, after.weak) and not is_flipped
+    is_alike = (before.dtype, before.weak) == (after.dtype, after.weak) and same(before.shape, after.shape)
+    return is_alike and (function is not M.Slice or same([attributes["step"]], [1]))
 
 
 def _overwritten(base: Operand, chain: list[_Viewing], target: Operand, value: Any) -> Any:

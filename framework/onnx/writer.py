@@ -1,20 +1,26 @@
-"""Collect the nodes of an ONNX graph. A size is an int, or an array of its values in several traces if it varies."""
+"""Collect the nodes of an ONNX graph. A number that follows a named size is computed from the inputs' shapes."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from onnx import helper, numpy_helper
 
+from framework.dim import varies
 from framework.dtypes import DType, float64, int64
-from framework.onnx.errors import ExportError
-from framework.onnx.sizes import Formula, solve
+from framework.onnx.sizes import Formula, key_of, least
 from framework.value_info import ONNX_CODES
 
 OPSET, IR_VERSION = 20, 10  # the first opset with Gelu, and old enough for the runtimes in use
+_ARITHMETIC = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "**": "Pow", "%": "Mod", "min": "Min", "max": "Max"}
+
+
+class VariableSettingError(Exception):
+    """Its argument follows a named size, where ONNX takes only a fixed number."""
 
 
 @dataclass(eq=False)
@@ -28,23 +34,17 @@ class Value:
     reshaped_from: Value | None = None
 
 
-def varies(size: Any) -> bool:
-    return isinstance(size, np.ndarray) and bool(np.ptp(size))
-
-
 def same(first: Sequence[Any], second: Sequence[Any]) -> bool:
-    """Whether two shapes are equal in every trace."""
-    return len(first) == len(second) and all(np.all(a == b) for a, b in zip(first, second, strict=True))
+    """Whether two shapes are known to be equal at all sizes."""
+    return list(map(key_of, first)) == list(map(key_of, second))
 
 
 def _fixed(attribute: Any) -> Any:
     if isinstance(attribute, tuple | list):
         return list(map(_fixed, attribute))
     if varies(attribute):
-        raise ExportError(
-            f"a setting that ONNX needs as a plain integer follows a named size, as in {np.unique(attribute)[:4]}"
-        )
-    return attribute.flat[0].item() if isinstance(attribute, np.ndarray) else attribute
+        raise VariableSettingError(attribute)
+    return attribute
 
 
 class Writer:
@@ -55,8 +55,7 @@ class Writer:
         self.nodes: list[Any] = []
         self._written: dict[Any, list[str]] = {}
         self._transposed: dict[str, tuple[str, Sequence[int]]] = {}
-        self._sizes: list[np.ndarray] = []
-        self._holders: list[tuple[Value, int]] = []  # a value and an axis that has each size
+        self._numbers: dict[int, str] = {}  # by the key of their formula
 
     def several(self, count: int, op: str, *inputs: Any, **attributes: Any) -> list[str]:
         """Write a node with `count` outputs, and give their names."""
@@ -73,13 +72,11 @@ class Writer:
     def op(self, op: str, *inputs: Any, **attributes: Any) -> str:
         return self.several(1, op, *inputs, **attributes)[0]
 
-    def define(self, value: Value, name: str) -> None:
-        """Name a value, whose sizes later nodes may then use."""
-        value.name = name
+    def measure(self, value: Value) -> None:
+        """Make the sizes of an input known to later nodes."""
         for axis, size in enumerate(value.shape):
-            if varies(size) and not any(np.array_equal(size, known) for known in self._sizes):
-                self._sizes.append(size)
-                self._holders.append((value, axis))
+            if varies(size):
+                self._numbers.setdefault(size.key, self.op("Shape", value, start=axis, end=axis + 1))
 
     def constant(self, value: Any, dtype: DType) -> str:
         with np.errstate(over="ignore"):
@@ -96,42 +93,39 @@ class Writer:
 
     def vector(self, numbers: Sequence[Any], dtype: DType = int64) -> str:
         """A tensor of one axis, such as a shape."""
-        if not any(map(varies, numbers)):
+        if not varies(tuple(numbers)):
             return self.constant(_fixed(numbers), dtype)
-        parts = [self._solved(each, dtype) if varies(each) else self.vector([each], dtype) for each in numbers]
+        parts = [self._number(each, dtype) for each in numbers]
         return self.op("Concat", *parts, axis=0) if parts[1:] else parts[0]
 
-    def _solved(self, number: np.ndarray, dtype: DType) -> str:
-        formula = solve(number, self._sizes)
-        if formula is None:
-            raise ExportError(
-                f"the model turns a named size into a plain number (with values such as {np.unique(number)[:6]}) by a "
-                "formula that cannot be recovered; compute it with tensors, or give that dimension a fixed size"
-            )
-        return self.cast(self._spelled(formula), int64 if np.all(number % 1 == 0) else float64, dtype)
+    def _number(self, number: Any, dtype: DType) -> str:
+        if not varies(number):
+            return self.constant([number], dtype)
+        own = int64 if isinstance(number, int) else float64
+        if number.key not in self._numbers:
+            self._numbers[number.key] = self._spelled(number, own)
+        return self.cast(self._numbers[number.key], own, dtype)
 
-    def _spelled(self, formula: Formula) -> str:
-        if not isinstance(formula, tuple):
-            return self.constant(np.ravel(formula), float64 if isinstance(formula, float) else int64)
-        op, *operands = formula
-        if op == "Size":
-            value, axis = self._holders[operands[0]]
-            return self.op("Shape", value, start=axis, end=axis + 1)
-        names = list(map(self._spelled, operands))
-        return self.cast(names[0], int64, float64) if op == "Double" else self.op(op, *names)
+    def _spelled(self, formula: Formula, dtype: DType) -> str:
+        if formula.op == "sum":
+            products = (factors if c == 1 and factors else [c, *factors] for c, factors in formula.summands())
+            terms = [reduce(partial(self.op, "Mul"), [self._number(x, dtype) for x in each]) for each in products]
+            return reduce(partial(self.op, "Add"), terms)
+        a, b = (self._number(x, dtype) for x in formula.operands)
+        if formula.op != "//":
+            return self.op(_ARITHMETIC[formula.op], a, b)
+        if min(map(least, formula.operands)) < 0:  # Div alone would round towards zero.
+            a = self.op("Sub", a, self.op("Mod", a, b))
+        return self.op("Div", a, b)
 
     def reshape(self, x: Any, shape: Sequence[Any]) -> str:
         while isinstance(x, Value) and x.reshaped_from and not same(x.shape, shape):
             x = x.reshaped_from
         if isinstance(x, Value) and same(x.shape, shape):
             return x.name
-        if any(np.any(size == 0) for size in shape):
+        if 0 in map(key_of, shape) or sum(map(varies, shape)) > 1:
             return self.op("Reshape", x, self.vector(shape), allowzero=1)
-        # One size can be left to the runtime: best one that no tensor has yet.
-        varying = [axis for axis, size in enumerate(shape) if varies(size)]
-        new = [axis for axis in varying if not any(np.array_equal(shape[axis], known) for known in self._sizes)]
-        left = (new if varying[1:] else varying)[-1:]
-        return self.op("Reshape", x, self.vector([-1 if axis in left else size for axis, size in enumerate(shape)]))
+        return self.op("Reshape", x, self.vector([-1 if varies(size) else size for size in shape]))
 
     def transpose(self, name: str, order: Sequence[int]) -> str:
         """Two in a row become one, or none."""

@@ -5,12 +5,13 @@ import os
 import numpy as np
 import onnx
 import onnx.parser
+import pytest
 
 import framework as fw
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-import onnxruntime  # noqa: E402
+onnxruntime = pytest.importorskip("onnxruntime")
 
 
 def run(model, *arrays):

@@ -8,7 +8,6 @@ import onnx
 import pytest
 
 import framework as fw
-from examples.finetune_minilm import finetune
 from framework.onnx import InvalidModelError, UnsupportedError
 from tests.onnx.encoder import encoder, sentences
 from tests.onnx.runtime import assert_runs_alike, assert_same, operators_in, parsed, real, run
@@ -19,6 +18,8 @@ def tensors(batch):
 
 
 def test_the_minilm_example_on_a_small_encoder(tmp_path):
+    from examples.finetune_minilm import finetune
+
     source, target = tmp_path / "source.onnx", tmp_path / "target.onnx"
     onnx.save(encoder(), source)
     losses = finetune(source, sentences(8, 7), 20, 0.02, target)  # It compares both files with ONNX Runtime.

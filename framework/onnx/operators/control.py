@@ -11,7 +11,7 @@ from framework import Tensor
 from framework import math as M
 from framework.devices import Device
 from framework.onnx.errors import UnsupportedError
-from framework.onnx.operators.entries import Host, Ints, operator
+from framework.onnx.operators.entries import Host, Ints, operator, single
 
 Body = Callable[..., Sequence[Tensor]]
 
@@ -19,7 +19,7 @@ Body = Callable[..., Sequence[Tensor]]
 @operator("If")
 def branch(condition: Host, *, then_branch: Body, else_branch: Body) -> Sequence[Tensor]:
     """Run one of two graphs."""
-    return then_branch() if np.asarray(condition).item() else else_branch()
+    return then_branch() if single(condition) else else_branch()
 
 
 def _columns(rows: list[Sequence[Tensor]], wanted: int) -> list[Sequence[Tensor]]:
@@ -33,8 +33,8 @@ def loop(trips: Host, condition: Host, *initial: Tensor, body: Body, outputs: in
     """Run a graph a number of times, or while its condition holds, and stack what it collects."""
     carried, rows = list(initial), []
     going: Any = M.Set(True, np.shape(condition), fw.bool, device)
-    for trip in count() if trips is None else range(np.asarray(trips).item()):
-        if condition is not None and not (going if trip else np.asarray(condition).item()):
+    for trip in count() if trips is None else range(single(trips)):
+        if condition is not None and not (going if trip else single(condition)):
             break
         going, *results = body(M.Set(trip, (), fw.int64, device), going, *carried)
         carried = results[: len(carried)]

@@ -41,6 +41,13 @@ def operator(*names: str) -> Callable[[Body], Body]:
     return register
 
 
+def single(value: Any) -> Any:
+    """The one number of a Host input, whatever its rank."""
+    while isinstance(value, list):
+        (value,) = value
+    return value
+
+
 def dtype_of(code: int) -> DType:
     if code not in ONNX_DTYPES:
         raise UnsupportedError(f"ONNX's element type {code} has no dtype here")

@@ -1,16 +1,14 @@
 """Operators that read or write at places that a tensor names."""
 
-from math import prod
+from math import prod, trunc
 from typing import Any, Literal
-
-import numpy as np
 
 import framework as fw
 from framework import Tensor
 from framework import math as M
 from framework.math.reductions import positions
 from framework.math.views import replaced
-from framework.onnx.operators.entries import Host, define, operator
+from framework.onnx.operators.entries import Host, define, operator, single
 from framework.tensors.arguments import axis_of
 from framework.tensors.selection import checked_index
 
@@ -58,7 +56,7 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 @operator("OneHot")
 def one_hot(indices: Tensor, depth: Host, values: Tensor, *, axis: int = -1) -> Tensor:
     """Add an axis that has values[1] at each index, and values[0] elsewhere."""
-    count, axis = int(np.asarray(depth).item()), axis_of(axis, indices.ndim + 1)
+    count, axis = trunc(single(depth)), axis_of(axis, indices.ndim + 1)
     index = indices.long().unsqueeze(axis)
     classes = M.Iota(count, index.device).reshape(replaced((1,) * index.ndim, axis, count))
     return M.Where(M.Where(index < 0, index + count, index) == classes, values[1], values[0])
@@ -68,7 +66,7 @@ def one_hot(indices: Tensor, depth: Host, values: Tensor, *, axis: int = -1) -> 
 def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
     """Reverse the start of each sequence of a batch."""
     M.check_range(lengths, 0, x.shape[time_axis] + 1, IndexError, "a sequence length of {} is out of range")
-    time, lengths = positions(x, time_axis), lengths.reshape(replaced((1,) * x.ndim, batch_axis, len(lengths)))
+    time, lengths = positions(x, time_axis), lengths.reshape(replaced((1,) * x.ndim, batch_axis, lengths.numel()))
     return M.Gather(x, M.Where(time < lengths, lengths - 1 - time, time), time_axis)
 
 

@@ -3,18 +3,17 @@
 from math import prod
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-
 import framework as fw
 from framework import Tensor
 from framework import math as M
+from framework.dim import larger
 from framework.math.convolution import channels_last, windows
 from framework.math.normalization import widened
 from framework.math.reductions import positions
 from framework.math.statistics import Mean, VectorNorm
 from framework.math.views import move_axis
 from framework.onnx.errors import UnsupportedError
-from framework.onnx.operators.entries import Host, Ints, define, operator
+from framework.onnx.operators.entries import Host, Ints, define, operator, single
 from framework.tensors.arguments import axis_of
 
 Sizes = tuple[int, ...]
@@ -77,7 +76,7 @@ def _windows(
     padding = list(zip(pads[:rank], pads[rank:], strict=True))
     if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
         axes = zip(x.shape[2:], kernel_shape, strides, dilations, strict=True)
-        padding = [_halves(max((k - 1) * d - (n - 1) % s, 0), auto_pad) for n, k, s, d in axes]
+        padding = [_halves(larger((k - 1) * d - (n - 1) % s, 0), auto_pad) for n, k, s, d in axes]
     elif auto_pad not in ("NOTSET", "VALID", ""):
         raise UnsupportedError(f"auto_pad cannot be {auto_pad!r}")
     return _Windows(tuple(kernel_shape), tuple(strides), tuple(padding), tuple(dilations))
@@ -162,7 +161,7 @@ def conv_transpose(
     full = [(n - 1) * s + (k - 1) * d + 1 + extra for n, k, s, d, extra in axes]
     if output_shape or auto_pad.startswith("SAME"):
         size = (output_shape or [n * s for n, s in zip(x.shape[2:], stride, strict=True)])[-len(kernel) :]
-        padding = tuple(_halves(max(whole - wanted, 0), auto_pad) for whole, wanted in zip(full, size, strict=True))
+        padding = tuple(_halves(larger(whole - wanted, 0), auto_pad) for whole, wanted in zip(full, size, strict=True))
     else:
         size = [whole - sum(pair) for whole, pair in zip(full, padding, strict=True)]
     return M.ConvTranspose(x, weight, bias, stride, padding, dilation, group, tuple(size))
@@ -232,8 +231,8 @@ def local_response_norm(x: Tensor, *, size: int, alpha: float = 1e-4, beta: floa
 @operator("Dropout")
 def dropout(x: Tensor, ratio: Host = None, training: Host = None, *, seed: int | None = None, outputs: int) -> Any:
     """Zero random elements if the graph asks for training, and give the mask of those that stay."""
-    ratio = 0.5 if ratio is None else np.asarray(ratio).item()
-    if not (np.any(training) and ratio):
+    ratio = 0.5 if ratio is None else single(ratio)
+    if not (single(training) and ratio):
         return x if outputs == 1 else (x, fw.ones_like(x, dtype=fw.bool))
     if seed is not None:
         raise UnsupportedError("Dropout cannot repeat another runtime's random numbers; remove its seed")

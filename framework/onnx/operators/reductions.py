@@ -7,12 +7,13 @@ from typing import Any
 import framework as fw
 from framework import Tensor
 from framework import math as M
+from framework.dim import varies
 from framework.kernels.expr import identity
 from framework.math.normalization import widened
 from framework.math.records import Composite
 from framework.math.statistics import LogSumExp, Mean, VectorNorm
 from framework.math.views import flip, squeeze
-from framework.onnx.operators.entries import Host, define, operator
+from framework.onnx.operators.entries import Host, define, operator, single
 from framework.tensors.arguments import axes_of, axis_of
 
 Axes = tuple[int, ...]
@@ -100,7 +101,7 @@ _log_softmax.onnx = "LogSoftmax"
 
 
 def _softmax(x: Tensor, axis: int) -> Tensor:
-    if x.dtype is not fw.float16 or not 0 < x.shape[axis] <= fw.finfo(x.dtype).max:
+    if x.dtype is not fw.float16 or varies(x.shape[axis]) or not 0 < x.shape[axis] <= fw.finfo(x.dtype).max:
         return M.SoftMax(x, axis)
     grown = M.Exp(x - M.Max(x.detach(), (axis,)))  # ONNX's reference rounds each step to float16.
     return grown / M.Sum(grown, (axis,))
@@ -124,4 +125,4 @@ define("Softmax", _over_classes(_softmax), M.SoftMax.description)
 @operator("TopK")
 def top_k(x: Tensor, k: Host, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Any:
     """Take the k largest or smallest elements along an axis, always in order, and their indices."""
-    return tuple(fw.topk(x, k[0] if isinstance(k, list) else k, axis, bool(largest)))
+    return tuple(fw.topk(x, single(k), axis, bool(largest)))

@@ -74,7 +74,7 @@ def resize(
     axes = [axis % x.ndim for axis in axes or range(x.ndim)]
     lengths = [x.shape[axis] for axis in axes]
     if not sizes:
-        sizes = [int(np.float32(scale) * length) for scale, length in zip(scales, lengths, strict=True)]
+        sizes = [n if scale == 1 else int(np.float32(scale) * n) for scale, n in zip(scales, lengths, strict=True)]
     else:
         scales = [size / length for size, length in zip(sizes, lengths, strict=True)]
         if keep_aspect_ratio_policy != "stretch":

@@ -9,9 +9,11 @@ import framework as fw
 from framework import Tensor
 from framework import math as M
 from framework.devices import Device
+from framework.dim import larger, slice_range, smaller
 from framework.dtypes import from_numpy
 from framework.math.views import unsqueeze
-from framework.onnx.operators.entries import Host, HostArray, Ints, Scalar, define, dtype_of, operator
+from framework.onnx.operators.entries import Host, HostArray, Ints, Scalar, define, dtype_of, operator, single
+from framework.onnx.shape_math import type_of
 from framework.tensors.arguments import axes_of, axis_of
 
 Order = Literal["DCR", "CRD"]
@@ -19,7 +21,7 @@ Order = Literal["DCR", "CRD"]
 # Where position i of a padded axis of n elements reads.
 _BORDERS = {
     "edge": lambda i, n: M.Clamp(i, 0, n - 1),
-    "reflect": lambda i, n: n - 1 - M.Abs(i % max(2 * n - 2, 1) - (n - 1)),
+    "reflect": lambda i, n: n - 1 - M.Abs(i % larger(2 * n - 2, 1) - (n - 1)),
     "wrap": lambda i, n: i % n,
 }
 
@@ -80,19 +82,19 @@ def pad(
         return M.Pad(x, fill, tuple(widths.get(axis, (0, 0)) for axis in range(x.ndim)))
     for axis, (before, after) in widths.items():
         if before or after:
-            size = x.shape[axis] + min(before, 0) + min(after, 0)
-            places = M.Iota(x.shape[axis] + before + after, x.device) - max(before, 0)
-            x = M.Take(x, _BORDERS[mode](places, size) + max(-before, 0), axis)
+            size = x.shape[axis] + smaller(before, 0) + smaller(after, 0)
+            places = M.Iota(x.shape[axis] + before + after, x.device) - larger(before, 0)
+            x = M.Take(x, _BORDERS[mode](places, size) + larger(-before, 0), axis)
     return x
 
 
 @operator("Range")
 def count(start: HostArray, limit: Host, delta: Host, *, stash_type: Literal[1] = 1, device: Device) -> Tensor:
     """Count from start up to limit, in steps of delta."""
-    dtype, (first, limit, delta) = from_numpy(start.dtype), (np.asarray(x).item() for x in (start, limit, delta))
+    dtype, (first, limit, delta) = from_numpy(type_of(start)), map(single, (start.tolist(), limit, delta))
     if delta == 0:
         raise ValueError(f"Range cannot go from {first} to {limit} in steps of 0")
-    counted = M.Iota(max(math.ceil((limit - first) / delta), 0), device)
+    counted = M.Iota(larger(math.ceil((limit - first) / delta), 0), device)
     return ((counted.double() if dtype is fw.float64 else counted) * delta + first).to(dtype)
 
 
@@ -118,8 +120,8 @@ def take_slice(x: Tensor, starts: Host, ends: Host, axes: Host = None, steps: Ho
     for axis, (start, end, step) in zip(axes or range(len(starts)), bounds, strict=True):
         axis = axis_of(axis, x.ndim)
         size = x.shape[axis]
-        kept = range(size)[max(start, -size) : end : step]  # A start before the first element is the first.
-        x = M.Slice(x, axis, kept.start, len(kept), step)
+        start = larger(start, -size)  # A start before the first element is the first.
+        x = M.Slice(x, axis, *slice_range(slice(start, end, step), size))
     return x
 
 
@@ -137,7 +139,7 @@ def cut(x: Tensor, split: Host = None, *, axis: int = 0, num_outputs: int | None
     if not split:
         size, pieces = x.size(axis), num_outputs or outputs
         each = -(-size // pieces)
-        split = [min(each, max(size - piece * each, 0)) for piece in range(pieces)]
+        split = [smaller(each, larger(size - piece * each, 0)) for piece in range(pieces)]
     return x.split(split, axis)
 
 
@@ -164,7 +166,7 @@ def transpose(x: Tensor, *, perm: Ints = None) -> Tensor:
 @operator("Trilu")
 def triangle(x: Tensor, k: Host = None, *, upper: int = 1) -> Tensor:
     """Keep the elements on one side of the k-th diagonal."""
-    return (fw.triu if upper else fw.tril)(x, np.asarray(k or 0).item())
+    return (fw.triu if upper else fw.tril)(x, single(k or 0))
 
 
 @operator("Unsqueeze")
