@@ -51,6 +51,10 @@ class _GradMode:
         made = object.__new__(cls)
         return made(mode) if callable(mode) else made  # a decorator without parentheses
 
+    def __init__(self, function: Any = None) -> None:
+        if function is not None:
+            raise TypeError(f"{type(self).__name__} takes no mode, got {function!r}; use set_grad_enabled")
+
     def __enter__(self) -> None:
         state = M.state()
         self._outer += (state.grad_enabled,)
@@ -76,19 +80,11 @@ class no_grad(_GradMode):  # noqa: N801
 
     enabled = False
 
-    def __init__(self, function: Any = None) -> None:
-        if function is not None:
-            raise TypeError(f"no_grad takes no mode, got {function!r}; use set_grad_enabled")
-
 
 class enable_grad(_GradMode):  # noqa: N801
     """Record history, even inside `no_grad`."""
 
     enabled = True
-
-    def __init__(self, function: Any = None) -> None:
-        if function is not None:
-            raise TypeError(f"enable_grad takes no mode, got {function!r}; use set_grad_enabled")
 
 
 class inference_mode(_GradMode):  # noqa: N801

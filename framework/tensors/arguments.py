@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 from framework.devices import Device, get_default_device
 from framework.dim import as_int
+from framework.math import Operand
 
 if TYPE_CHECKING:
     from framework.tensors.tensor import Tensor
@@ -77,3 +78,18 @@ def choose(function: str, argument: str, given: Any, choices: dict[Any, Any]) ->
     if given not in choices:
         raise ValueError(f"{function} takes {argument} from {list(choices)}, got {given!r}")
     return choices[given]
+
+
+def tensor_list(function: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    """An argument that must be a list of one tensor or more."""
+    if not isinstance(tensors, (list, tuple)) or not all(isinstance(each, Operand) for each in tensors):
+        found = [type(each).__name__ for each in tensors] if isinstance(tensors, (list, tuple)) else type(tensors)
+        raise TypeError(f"{function} takes a list or a tuple of tensors, got {found}")
+    if not tensors:
+        raise ValueError(f"{function} needs at least one tensor, got none")
+    return tensors
+
+
+def unpacked(function: str, given: Sequence[Any]) -> Sequence[Tensor]:
+    """Read the tensors of `f(x, y)` or `f([x, y])` from `*given`."""
+    return tensor_list(function, given[0] if len(given) == 1 and isinstance(given[0], (list, tuple)) else given)

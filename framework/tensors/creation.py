@@ -133,6 +133,8 @@ def _plain(data: Any, found: set[Any]) -> Any:
         found.add(data.dtype.newbyteorder("="))
     elif isinstance(data, (int, float)):  # enum members and other subclasses
         found.add(int if isinstance(data, int) else float)
+    elif isinstance(data, range) and data:
+        return _plain(np.arange(data.start, data.stop, data.step), found)
     elif hasattr(data, "__array__"):
         return _plain(np.asarray(data), found)
     elif isinstance(data, (str, bytes, dict)) or not hasattr(data, "__getitem__"):

@@ -39,6 +39,8 @@ def store(out: Out, result: Tensor) -> Tensor:
     """Write a result where `out=` or an in-place method wants it, if anywhere."""
     if out is None:
         return result
+    if not isinstance(out, M.Operand):
+        raise TypeError(f"out must be a Tensor, got {type(out).__name__}")
     store_result(out, result, "the function")
     return out
 

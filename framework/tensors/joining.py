@@ -11,7 +11,7 @@ from framework import dtypes
 from framework import math as M
 from framework.math.views import flip as reversed_view
 from framework.math.views import replaced
-from framework.tensors.arguments import Ints, axes_of, axis_of, ints, new_shape
+from framework.tensors.arguments import Ints, axes_of, axis_of, ints, new_shape, tensor_list
 from framework.tensors.conversion import cast
 from framework.tensors.sorting import searchsorted
 from framework.tensors.views import diagonal, expand, flatten, narrow, unsqueeze
@@ -23,15 +23,6 @@ __all__ = [
     "cat", "column_stack", "concat", "concatenate", "diag", "diag_embed", "diff", "flip", "hstack", "repeat_interleave",
     "roll", "rot90", "stack", "tile", "trace", "tril", "triu", "vstack",
 ]  # fmt: skip
-
-
-def _listed(function: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-    if not isinstance(tensors, (list, tuple)) or not all(isinstance(each, M.Operand) for each in tensors):
-        found = [type(each).__name__ for each in tensors] if isinstance(tensors, (list, tuple)) else type(tensors)
-        raise TypeError(f"{function} takes a list or a tuple of tensors, got {found}")
-    if not tensors:
-        raise ValueError(f"{function} needs at least one tensor, got none")
-    return tensors
 
 
 def _at_least(input: Tensor, rank: int) -> Tensor:
@@ -48,7 +39,7 @@ def _above_diagonal(function: str, input: Tensor) -> Tensor:
 
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors along an existing dim. An empty vector joins with anything."""
-    layouts = {each.blob.layout for each in _listed("cat", tensors)}
+    layouts = {each.blob.layout for each in tensor_list("cat", tensors)}
     parts = tensors
     if len(layouts) > 1:
         dtype = functools.reduce(dtypes.promote_types, [layout.dtype for layout in layouts])
@@ -60,7 +51,8 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     """Join along dim 1, taking vectors as columns."""
-    return cat([each if each.ndim > 1 else each.reshape(each.numel(), 1) for each in tensors], 1)
+    parts = tensor_list("column_stack", tensors)
+    return cat([each if each.ndim > 1 else each.reshape(each.numel(), 1) for each in parts], 1)
 
 
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
@@ -102,7 +94,7 @@ def flip(input: Tensor, *axes: Ints, dims: Ints | None = None) -> Tensor:
 
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join along dim 1, or vectors along their only dim."""
-    parts = [_at_least(each, 1) for each in _listed("hstack", tensors)]
+    parts = [_at_least(each, 1) for each in tensor_list("hstack", tensors)]
     return cat(parts, min(parts[0].ndim - 1, 1))
 
 
@@ -165,7 +157,7 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
 
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new dim."""
-    shapes = dict.fromkeys(each.blob.layout.shape for each in _listed("stack", tensors))
+    shapes = dict.fromkeys(each.blob.layout.shape for each in tensor_list("stack", tensors))
     shape = tensors[0].blob.layout.shape
     if any(other != shape for other in shapes):
         raise RuntimeError(f"stack needs tensors of one shape, got {' and '.join(map(str, shapes))}")
@@ -200,7 +192,7 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
 
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join along dim 0, taking vectors as rows."""
-    return cat([_at_least(each, 2) for each in _listed("vstack", tensors)])
+    return cat([_at_least(each, 2) for each in tensor_list("vstack", tensors)])
 
 
 concat = concatenate = cat

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from framework import dtypes
 from framework import math as M
 from framework.math.blends import AddProduct, AddQuotient, AddScaled, LogAddExp
-from framework.tensors.arguments import Number, Value, choose
+from framework.tensors.arguments import Number, Out, Value, choose
 from framework.tensors.conversion import cast, checked_number
 from framework.tensors.creation import dtype_of_number, ones_like, zeros_like
 from framework.tensors.fusing import fused
@@ -36,7 +36,7 @@ __all__ = [
 
 
 def _unary(compute: Callable[[Any], Any]) -> Callable[..., Tensor]:
-    def function(input: Value, *, out: Tensor | None = None) -> Tensor:
+    def function(input: Value, *, out: Out = None) -> Tensor:
         return compute(input) if out is None else store(out, compute(input))
 
     function.__doc__ = compute.__doc__
@@ -44,7 +44,7 @@ def _unary(compute: Callable[[Any], Any]) -> Callable[..., Tensor]:
 
 
 def _binary(compute: Callable[[Any, Any], Any]) -> Callable[..., Tensor]:
-    def function(input: Value, other: Value, *, out: Tensor | None = None) -> Tensor:
+    def function(input: Value, other: Value, *, out: Out = None) -> Tensor:
         return compute(input, other) if out is None else store(out, compute(input, other))
 
     function.__doc__ = compute.__doc__
@@ -55,7 +55,7 @@ def _pair(plan: Callable[..., tuple[Any, ...]]) -> tuple[Callable[..., Tensor], 
     """Make a function and its in-place form from `plan`, which picks a math function and its other operands."""
 
     @functools.wraps(plan)
-    def function(input: Value, *args: Any, out: Tensor | None = None, **kwargs: Any) -> Tensor:
+    def function(input: Value, *args: Any, out: Out = None, **kwargs: Any) -> Tensor:
         compute, *operands = plan(input, *args, **kwargs)
         return compute(input, *operands) if out is None else store(out, compute(input, *operands))
 
@@ -187,7 +187,7 @@ def nan_to_num(
     return M.Where(isnan(input), nan or 0.0, result)
 
 
-def pow(input: Value, exponent: Value, *, out: Tensor | None = None) -> Tensor:
+def pow(input: Value, exponent: Value, *, out: Out = None) -> Tensor:
     """input ** exponent."""
     result: Any = input**exponent
     return store(out, result)
@@ -237,9 +237,9 @@ isnan = _unary(lambda x: x != x)
 isneginf = _unary(lambda x: x == -math.inf)
 isposinf = _unary(lambda x: x == math.inf)
 log, log_ = _unary(M.Log), updating(M.Log)
-log10 = _unary(lambda x: M.Log(x) / math.log(10))
+log10 = _unary(M.Log10)
 log1p = _unary(M.Log1p)
-log2 = _unary(lambda x: M.Log(x) / math.log(2))
+log2 = _unary(M.Log2)
 logical_not = _unary(lambda x: x == 0)
 neg = _unary(M.Neg)
 rad2deg = _unary(lambda x: x * (180 / math.pi))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from framework import math as M
 from framework.dim import broadcast_sizes
 from framework.math.records import Composite
-from framework.tensors.arguments import Number, axis_of, ints
+from framework.tensors.arguments import Number, Out, axis_of, ints, unpacked
 from framework.tensors.in_place import store
 from framework.tensors.reductions import vector_norm
 from framework.tensors.views import diagonal, squeeze, unsqueeze
@@ -125,7 +125,7 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
 
 def einsum(equation: str, *operands: Any) -> Tensor:
     """Multiply operands and sum over the letters that the output lacks, contracting from left to right."""
-    tensors = operands[0] if len(operands) == 1 and isinstance(operands[0], (list, tuple)) else operands
+    tensors = unpacked("einsum", operands)
     left, arrow, right = equation.replace(" ", "").partition("->")
     terms = left.split(",")
     if len(terms) != len(tensors):
@@ -146,7 +146,7 @@ def einsum(equation: str, *operands: Any) -> Tensor:
     return M.Reshape(result, result.blob.layout.shape[: len(output)])
 
 
-def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+def matmul(input: Tensor, other: Tensor, *, out: Out = None) -> Tensor:
     """The matrix product. Leading dims broadcast; a vector counts as a row on the left and a column on the right."""
     if out is not None:
         return store(out, matmul(input, other))
@@ -162,7 +162,7 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
     return squeeze(M.MatMul(unsqueeze(input, 0), other), -2)
 
 
-def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+def mm(input: Tensor, mat2: Tensor, *, out: Out = None) -> Tensor:
     """The product of two matrices."""
     _check_ranks("mm", input, mat2, (2, 2))
     return matmul(input, mat2, out=out)

@@ -9,6 +9,7 @@ from typing import Any
 from framework.math import Operand
 
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+_ACCEPTED: dict[Any, Any] = {"Tensor": Operand, "Tensor | None": Operand | None}  # by annotation
 
 
 def public(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -23,7 +24,7 @@ def public(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*args, **kwargs)
         except AttributeError:
             for name, value in inspect.signature(function).bind_partial(*args, **kwargs).arguments.items():
-                if function.__annotations__.get(name) == "Tensor" and not isinstance(value, Operand):
+                if not isinstance(value, _ACCEPTED.get(function.__annotations__.get(name), object)):
                     found = f"{type(value).__name__}; convert it with fw.tensor()"
                     raise TypeError(f"{wrapper.__name__} takes a Tensor as {name}, got {found}") from None
             raise
@@ -41,7 +42,7 @@ def publish(namespace: Any) -> None:
     for name, function in list(vars(namespace).items()):
         if isinstance(function, FunctionType) and name[0] != "_":
             annotations = dict(list(function.__annotations__.items())[is_class:-1])  # less self and the result
-            if "dim" in annotations or "Tensor" in annotations.values():
+            if "dim" in annotations or not _ACCEPTED.keys().isdisjoint(annotations.values()):
                 function = public(function)
                 setattr(namespace, name, function)
             elif is_class or not (function.__name__[0] == "_" or "<locals>" in function.__qualname__):

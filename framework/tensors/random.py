@@ -19,7 +19,7 @@ from framework.tensors.creation import Options, like, make, options_like
 from framework.tensors.fusing import fused
 from framework.tensors.in_place import copy_
 from framework.tensors.sorting import searchsorted, topk
-from framework.tensors.type_info import iinfo
+from framework.tensors.type_info import finfo, iinfo
 from framework.tensors.views import broadcast_shapes
 
 if TYPE_CHECKING:
@@ -138,6 +138,17 @@ def _require(valid: Any, message: str) -> None:
         raise RuntimeError(message)
 
 
+def _require_integers(dtype: DType, low: int, high: int) -> None:
+    """Refuse a type in which some integers in [low, high) would wrap around or be rounded."""
+    if dtype is dtypes.int64 and -(2**63) <= low and high <= 2**63:
+        return
+    if dtype.is_floating_point:
+        least, most = -2 / finfo(dtype).eps, 2 / finfo(dtype).eps
+    else:
+        least, most = (0, 1) if dtype is dtypes.bool_ else ((limits := iinfo(dtype)).min, limits.max)
+    _require(least <= low and high - 1 <= most, f"{dtype.name} cannot hold all integers in [{low}, {high})")
+
+
 def _draw(
     function: Any, first: Value, second: Value, shape: Any, generator: Generator | None, options: Options
 ) -> Tensor:
@@ -251,9 +262,7 @@ def randint(
     _require(0 < high - low < 2**63, f"randint needs low below high, by less than 2**63; got {low} and {high}")
 
     def build(dtype: DType, device: Device) -> Tensor:
-        if not dtype.is_floating_point and (dtype is not dtypes.int64 or high > 2**63):
-            least, most = (0, 1) if dtype is dtypes.bool_ else (iinfo(dtype).min, iinfo(dtype).max)
-            _require(least <= low and high - 1 <= most, f"{dtype.name} cannot hold all integers in [{low}, {high})")
+        _require_integers(dtype, low, high)
         return _draw_integers(state_for(generator, device), low, high - low, shape=shape, dtype=dtype)
 
     return make(build, dtypes.int64, **options)
@@ -280,6 +289,7 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
     """The integers from 0 to n - 1 in random order."""
 
     def build(dtype: DType, device: Device) -> Tensor:
+        _require_integers(dtype, 0, n)
         return cast(M.ArgSort(M.RandomBits(state_for(generator, device), new_shape((n,))), 0, False), dtype)
 
     return make(build, dtypes.int64, **options)

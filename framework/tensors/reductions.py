@@ -13,6 +13,7 @@ from framework.math.statistics import CountNonzero, LogSumExp, Mean, Variance, V
 from framework.math.views import squeeze
 from framework.tensors.arguments import Ints, axes_of, axis_of
 from framework.tensors.conversion import cast
+from framework.tensors.fusing import fused
 from framework.tensors.pointwise import maximum, minimum
 from framework.tensors.views import along, flatten
 
@@ -46,6 +47,12 @@ def _accumulated(input: Tensor, dtype: DType | None) -> Tensor:
     if dtype is None and input.blob.layout.dtype.is_floating_point:
         return input
     return cast(input, dtype or dtypes.int64)
+
+
+@fused
+def _wide_sum(input: Tensor, *, axes: tuple[int, ...], dtype: DType | None) -> Tensor:
+    """One program, so that no widened copy is stored."""
+    return M.Sum(_accumulated(input, dtype), axes)
 
 
 def _floating(function: str, input: Tensor, dtype: DType | None = None) -> Tensor:
@@ -215,7 +222,9 @@ def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
 
 def sum(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The sum."""
-    return _reduce(M.Sum, _accumulated(input, dtype), dim, keepdim)
+    if dtype is None and input.blob.layout.dtype.is_floating_point:
+        return _reduce(M.Sum, input, dim, keepdim)
+    return _reduce(lambda x, axes: _wide_sum(x, axes=axes, dtype=dtype), input, dim, keepdim)
 
 
 def vector_norm(

@@ -11,12 +11,7 @@ import numpy as np
 from framework import dtypes
 from framework import math as M
 from framework.autograd import derivatives, hooks
-from framework.tensors import (
-    creation,
-    exchange,
-    products,
-    views,
-)
+from framework.tensors import creation, exchange, products, views
 from framework.tensors.arguments import DeviceLike, axis_of
 from framework.tensors.methods import Methods
 from framework.tensors.size import Size

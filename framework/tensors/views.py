@@ -12,7 +12,7 @@ from framework import math as M
 from framework.dim import as_int, larger, smaller
 from framework.math.pointwise import broadcast_shapes as common_shape
 from framework.math.views import replaced
-from framework.tensors.arguments import Ints, axes_of, axis_of, ints, new_shape
+from framework.tensors.arguments import Ints, axes_of, axis_of, ints, new_shape, tensor_list, unpacked
 from framework.tensors.size import Size
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def broadcast_shapes(*shapes: Sequence[int]) -> Size:
 
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Expand tensors to their common shape."""
-    shape = broadcast_shapes(*(each.shape for each in tensors))
+    shape = broadcast_shapes(*(each.shape for each in tensors and tensor_list("broadcast_tensors", tensors)))
     return tuple(expand(each, shape) for each in tensors)
 
 
@@ -111,7 +111,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     """Expand vectors to a grid with one dim for each. "xy" indexing swaps the first two dims."""
-    vectors = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], (list, tuple)) else tensors
+    vectors = unpacked("meshgrid", tensors)
     if indexing not in (None, "ij", "xy"):
         raise RuntimeError(f'meshgrid takes indexing "ij" or "xy", got {indexing!r}')
     if any(vector.ndim > 1 for vector in vectors):

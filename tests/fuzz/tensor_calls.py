@@ -53,13 +53,14 @@ TEMPLATES = {
     "sorting": """
         x.sort(dim={dim}, descending={flag}, stable=True) | x.argsort(dim={dim}, descending={flag}, stable=True)
         x.topk({count}, {dim}, {flag}).values | x.kthvalue({count}, {dim}, {flag}).values | x.median()
-        x.median({dim}, {flag}).values | x.quantile({fraction}, {dim}, {flag}, interpolation={interpolation})
+        x.median({dim}, {flag})[0] | x.quantile({fraction}, {dim}, {flag}, interpolation={interpolation})
         x.quantile({fraction}) | x.unique(return_inverse={flag}, return_counts={flag}) | j.bincount(v)
         x.nan_to_num().unique(dim={dim}, return_inverse={flag}, return_counts={flag}) | j.bincount(minlength={count})
         fw.searchsorted(x.sort().values, y, right={flag}) | fw.bucketize(x, v.sort().values, right={flag})
     """,
     "products": """
-        x @ w | x @ v | x @ y.mT | v @ x.mT | x.mm(w) | x.mv(v) | x.bmm(y.mT) | v.dot(v) | v.outer(x.flatten()[:9])
+        x @ w | x.matmul(v)
+        x @ y.mT | v @ x.mT | x.mm(w) | x.mv(v) | x.bmm(y.mT) | v.dot(v) | v.outer(x.flatten()[:9])
         s.addmm(x, w, beta={number}, alpha={number}) | (x @ w).addmm_(x, w) | s.baddbmm(x, y.mT, beta={number})
         fw.tensordot(x, w, {count}) | fw.tensordot(x, y, ([{dim}], [{dim}])) | fw.cdist(x, y, {order})
         fw.einsum({equation}, x, y) | fw.einsum('...i,ij->j...', x, w) | fw.einsum('...ii->i', x)
@@ -108,7 +109,9 @@ TEMPLATES = {
         x.to({dtype}) | x.type_as(y) | x.clone(), x.detach() | x.contiguous(memory_format=fw.channels_last)
         x.copy_(y) | x.fill_({number}) | x.fill_(s) | x.zero_() | x.item() | x.tolist() | bool(x) | float(x)
         copy.deepcopy(x.detach()) | pickle.loads(pickle.dumps(x.detach())) | bool(repr(x))
-        fw.logspace(-1, {offset}, {count})
+        fw.logspace(-1, {offset}, {count}) | x.half(), x.bfloat16(), x.double(), x.cpu(), x.new(2, {count}).shape
+        m.byte(), m.char(), m.short(), m.int(), m.long(), m.type({dtype}) | fw.is_tensor(x), x.is_floating_point()
+        fw.from_numpy(x.detach().numpy()) | fw.from_dlpack(x.detach()) | x.contiguous().is_contiguous()
     """,
     "random": """
         fw.rand({shape}, dtype={dtype}).shape | fw.randn({shape}).shape | fw.rand_like(x).shape, fw.randn_like(x).shape

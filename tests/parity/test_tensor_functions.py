@@ -84,6 +84,11 @@ WITHOUT_GRADIENT = [
     "fw.bincount(i), i.bincount(w, minlength=5), fw.bincount(i, w.double()), fw.bincount(i[:0])",
     "z = ties.sort().values; fw.searchsorted(z, ties), fw.searchsorted(z, ties, right=True), fw.searchsorted(z[0], 7)",
     "fw.bucketize(x, v.sort().values), fw.bucketize(n, fw.tensor([0, 2, 5]), right=True, out_int32=True)",
+    "u.any(), u.all(), u.all(0, True), n.addcmul(n, n, value=2.5), fw.repeat_interleave(i.int()), none.median()",
+    "fw.hypot(x * 1e30, v * 1e30), fw.hypot(x * 1e-30, v * 1e-30) * 1e30, fw.hypot(odd, odd.flip(1).roll(1))",
+    "(2.0 ** fw.arange(-99, 99)).log2().floor(), fw.tensor([1e3, 1e6, 1e9]).log10().floor()",
+    "s.median(0), s.kthvalue(1), s.quantile(0.5, 0), s.index_select(0, i[1:2]), s.index_fill(0, i[1:2], 2)",
+    "z = s.expand(2, 3); z.zero_(); z.fill_(2); z",
     "x.half().mean(), (x * 3000).half().norm(), fw.full((70000,), 2.0).half().mean()",
 ]
 
@@ -198,7 +203,7 @@ PRODUCTS = [
     "x.mm(sq), fw.bmm(c, b), x.mv(v), v.dot(v), fw.outer(v, w), none @ sq, none.T @ none",
     "fw.addmm(v, x, sq), fw.addmm(odd, x, sq, beta=0).detach(), fw.baddbmm(w, c, b, beta=0.5, alpha=2)",
     "fw.tensordot(c, b, 0), fw.tensordot(c, x), fw.tensordot(c, b, ([1, 0], [2, 0]))",
-    "fw.cdist(x, y), fw.cdist(c, sq, p=1)",
+    "fw.cdist(x, y), fw.cdist(c, sq, p=1), fw.cdist(x, x), fw.cdist(c, x, 3), fw.cdist(x, c, 0.5), fw.cdist(x, y, inf)",
     "fw.einsum('ij,jk->ik', x, sq), fw.einsum('ij,jk', [x, sq])",
     "fw.einsum('bij, bjk -> bki', c, b), fw.einsum('ji', x)",
     "fw.einsum('ii', sq), fw.einsum('ii->i', sq), fw.einsum('ij->', x)",
@@ -250,6 +255,7 @@ ASSIGNMENTS = [
 SECOND_ORDER = [
     "x.norm(dim=1), x.std(0), x.logsumexp(1), x.var(), x.mean(0) ** 2, x.prod(1), x.cumprod(1)",
     "x[i] ** 2, x[m] ** 3, x.gather(0, picks).exp(), x.scatter_add(0, picks, y[:2]) ** 2, x.sort().values ** 2",
+    "fw.hypot(x, v), fw.stack([x, y], 1) ** 2",
     "fw.einsum('ij,kj->ik', x, x), fw.cat([x, y]).roll(1).sin(), x.flip(0).repeat(1, 2) ** 2, x.addcdiv(y, p)",
 ]
 
@@ -271,7 +277,10 @@ fw.tensor([[1], [2, 3]]) | fw.tensor('1') | fw.tensor([x, x]) | fw.tensor([1], r
 fw.finfo(fw.int8) | x.sum(axes=0) | fw.multinomial(x, 1) | fw.multinomial(p * 0, 1) | fw.multinomial(p, 5)
 fw.bernoulli(x) | fw.normal(0, -1, (2,)) | fw.randint(3, 3, (1,)) | fw.randint(0, 300, (1,), dtype=fw.uint8)
 x.uniform_(1, 0) | x.requires_grad_().numpy() | x.requires_grad_().add_(1)
-fw.full((1,), 300, dtype=fw.uint8) | u.fill_(256) | x.half().masked_fill(m, -1e9)
+fw.full((1,), 300, dtype=fw.uint8) | u.fill_(256) | x.half().masked_fill(m, -1e9) | x.fill_(1e300)
+n.add(n, alpha=0.5) | n.int().clamp(1, 2**40) | x.masked_fill(m, '1') | x.tril(0.5) | x.rot90(0, (0, 2))
+x.round(decimals=0.5) | fw.tensordot(x, y, 2**62) | fw.randperm(5000, dtype=fw.half) | x.uniform_(0, inf)
+fw.sum(np.ones(2)) | x.gather(0, [[0]]) | fw.einsum('i', [1.0]) | fw.exp(x, out=[])
 """
 REFUSED = [source.strip() for line in REFUSED.strip().splitlines() for source in line.split("|")]
 

@@ -77,6 +77,13 @@ def test_deepcopy_copies_the_gradient_and_refuses_a_history():
         copy.deepcopy(leaf * 2)
 
 
+def test_deepcopy_keeps_views_of_one_storage_together():
+    whole = fw.zeros(2, 3)
+    column, copied = copy.deepcopy([whole[:, 1], whole])
+    column += 1
+    assert (copied.tolist(), whole.sum().item()) == ([[0, 1, 0], [0, 1, 0]], 0)
+
+
 def test_shallow_copy_shares_memory():
     tensor = fw.zeros(2)
     copy.copy(tensor).add_(1)

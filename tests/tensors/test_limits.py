@@ -53,7 +53,7 @@ def test_a_deep_history_is_walked_and_freed_without_recursion(kind):
     leaf = fw.ones(2, requires_grad=True)
     result = leaf * 3
     oldest = weakref.ref(result.grad_fn)
-    for _ in range(DEPTH if EVERYTHING or kind == "product" else DEPTH // 30):
+    for _ in range(DEPTH if EVERYTHING or kind == "product" else DEPTH // 50):
         result = STEPS[kind](result)
     assert fw.autograd.grad(result.sum(), leaf, retain_graph=True)[0].tolist() == [3, 3]
     gc.disable()

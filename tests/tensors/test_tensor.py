@@ -5,6 +5,7 @@ import pytest
 
 import framework as fw
 from framework import math as M
+from framework.devices.cpu import CPUContext
 
 
 def test_basic_indices_make_views_and_tensor_indices_copies():
@@ -87,3 +88,48 @@ def test_the_accelerator_is_cuda_or_none():
     assert fw.accelerator.current_accelerator() == (fw.device("cuda") if fw.cuda.is_available() else None)
     with pytest.raises(ValueError, match="CUDA"):
         fw.cuda.set_device("cpu")
+
+
+@pytest.mark.parametrize("length", [128, 1003])
+def test_topk_of_a_long_row_keeps_ties_in_order(length):
+    values = np.random.default_rng(0).integers(0, 40, (length, 3)).astype(np.float32)
+    values[-1, 0], values[70, 1] = 99, np.nan
+    wanted = np.argsort(-np.nan_to_num(values, nan=np.inf), 0, kind="stable")[:2]
+    assert fw.tensor(values).topk(2, 0).indices.tolist() == wanted.tolist()
+
+
+def _cdist_gradient(x):
+    rows = x.view(-1, 1024).requires_grad_()
+    fw.cdist(rows, rows).sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("work", "copies"),
+    [
+        (lambda x: x.index_add_(0, fw.tensor([1]), fw.ones(1)), 0.5),
+        (lambda x: x.index_put_((fw.tensor([1]),), fw.ones(1)), 0.5),
+        (lambda x: x.sum(dtype=fw.float64), 0.5),
+        (_cdist_gradient, 8),
+    ],
+)
+def test_no_needless_copy_is_stored(work, copies, monkeypatch):
+    x, sizes, provide = fw.ones(1 << 16), [0], CPUContext.provide
+    monkeypatch.setattr(CPUContext, "provide", lambda ctx, each: sizes.append(each.nbytes) or provide(ctx, each))
+    work(x)
+    assert max(sizes) < copies * x.nbytes
+
+
+def test_a_failed_index_check_writes_nothing():
+    x = fw.zeros(3)
+    for write in (lambda i: x.index_put_((i,), fw.ones(2)), lambda i: x.index_fill_(0, i, 1)):
+        with pytest.raises(IndexError, match="index 3 is out of bounds"):
+            write(fw.tensor([0, 3]))
+    assert x.tolist() == [0, 0, 0]
+
+
+def test_a_row_that_was_taken_without_history_follows_its_base():
+    table, weight = fw.zeros(3, 2), fw.ones(2, requires_grad=True)
+    row = table[2]
+    table[1:] = weight * 3
+    row.sum().backward()
+    assert weight.grad.tolist() == [3, 3]
