@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from framework.dtypes import bool_
 from framework.kernels import expr
@@ -439,4 +439,5 @@ Where = elementwise(
     onnx="Where",
 )
 
-__all__ = ["power", *(name for name, value in globals().items() if isinstance(value, Elementwise))]
+if not TYPE_CHECKING:  # which would take a list that is computed for an empty one
+    __all__ = ["power", *(name for name, value in globals().items() if isinstance(value, Elementwise))]

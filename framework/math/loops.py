@@ -19,10 +19,9 @@ class _Loop(Primitive):
 
     def step_call(self, call: Call) -> Call:
         step, attributes, carries, sequences, _ = call.attributes
-        key: list[Any] = []
-        for position, layout in enumerate(call.inputs):
-            moving = layout is not None and position < carries + sequences
-            key.append(layout.view(layout.shape[position >= carries :]) if layout and moving else layout)
+        # The step sees every operand without gaps, whatever its real strides: lowering may copy it to that layout.
+        timed = range(carries, carries + sequences)
+        key = [layout and layout.view(layout.shape[at in timed :]) for at, layout in enumerate(call.inputs)]
         return step.prepare([*key, *attributes])  # type: ignore[no-any-return]
 
     def trace(self, call: Call) -> None:
@@ -40,6 +39,8 @@ class _Loop(Primitive):
             return ref.with_axis(0, (), (), time), -ref.strides[0] if reverse else ref.strides[0]
 
         results = [graph.new(layout.dtype, layout.shape) for layout in call.outputs]
+        if not any(layout.numel for layout in call.outputs):
+            return results
         first, before, after = (turns - 1, turns, turns - 1) if reverse else (0, 0, 1)
         for initial, history in zip(operands[:carries], results, strict=False):
             graph.copy(initial, at(history, before)[0])

@@ -1,5 +1,8 @@
 """What the math layer knows of a Tensor: a Blob, a place in autograd's history, and arithmetic operators."""
 
+# The operators name records that are made after this file is read.
+# mypy: disable-error-code="has-type"
+
 from __future__ import annotations
 
 from collections.abc import Callable
@@ -8,18 +11,22 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from framework import math as M  # its functions are made after this file is read, and found when called
+from framework import math as M
 from framework.devices import Blob, Device
 from framework.dtypes import DType
 
 
 def _operator(find: Callable[[], Callable[..., Any]], *, swap: bool = False) -> Callable[[Any, Any], Any]:
+    call: Any = None
+
     def method(self: Operand, other: Any) -> Any:
+        nonlocal call
+        call = call or find().__call__  # type: ignore[operator]  # a bound method is quicker to call than its object
         if not isinstance(other, _OPERANDS):
             if not isinstance(other, np.ndarray):
                 return NotImplemented
             other = M.upload(other, self.device)
-        return find()(other, self) if swap else find()(self, other)
+        return call(other, self) if swap else call(self, other)
 
     return method
 

@@ -279,7 +279,7 @@ class Backward(Composite):
             grads = [follow(rule) if need else None for rule, need in zip(self.rule, self.needs, strict=False)]
         grads = [*grads, *[None] * (len(self.needs) - len(grads))]
         return tuple(
-            M.reductions.fit_gradient(grad, layout) if need and grad is not None else None
+            M.reductions.fit_gradient(grad, layout) if need and layout and grad is not None else None
             for grad, layout, need in zip(grads, call.inputs, self.needs, strict=True)
         )
 

@@ -8,6 +8,7 @@ temporary in a program's arena is guarded like a buffer of its own.
 import ctypes
 import mmap
 import random
+import sys
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 from weakref import WeakSet
@@ -102,7 +103,8 @@ class CPURegion(Region):
 
     def __call__(self):
         """A storage that is freed calls its `recycle`."""
-        self.inspect()
+        if not sys.is_finalizing():
+            self.inspect()
 
 
 class OpenCLRegion(Region):

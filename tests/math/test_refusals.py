@@ -38,5 +38,10 @@ def test_the_highest_rank_works():
     assert M.Sum(x * x.transpose(0, 1), (0, 31)).flatten().tolist() == [19, 64]
 
 
+def test_an_empty_batch_takes_no_turns():
+    x, weight = fw.empty(2**40, 0, 2), fw.ones(2, 2)
+    assert M.RNN(x, x[0], weight, weight, None, None, None, False, "tanh")[0].shape == x.shape
+
+
 def test_a_function_is_pickled_by_its_name():
     assert pickle.loads(pickle.dumps(M.Exp)) is M.Exp
