@@ -230,6 +230,8 @@ class LLVMBuilder(Builder):
         )
 
     def store(self, address: Value, dtype: DType, value: Value, mask: Value | None = None) -> None:
+        if mask is not None and address.lanes == 1 and mask.text.count("i1 1") == 1:
+            value, mask = self.lane(value, 0), None  # LLVM 22 would write a lone narrowed lane at its former width
         value = self._pack(value, dtype)
         if mask is None and address.lanes == 1:
             self.line(f"store {typed(value)}, {typed(address)}, align {dtype.itemsize}")

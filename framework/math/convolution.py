@@ -59,14 +59,18 @@ def _grouped(weight: Operand, groups: int) -> Any:
     return Permute(split, (0, *range(3, split.ndim), 2, 1))
 
 
-def _check(
-    name: str, x: Operand, weight: Operand, bias: Operand | None, transposed: bool, groups: int, *sizes: Any
-) -> None:
-    check_same_type(name, x, weight, bias)
-    if x.ndim != weight.ndim or x.ndim < 3 or any(len(each) != x.ndim - 2 for each in sizes):
+def check_window(name: str, x: Operand, kernel: Sizes, stride: Sizes, padding: Widths, dilation: Sizes) -> None:
+    found = f"kernel {tuple(kernel)}, stride {stride}, padding {padding} and dilation {dilation}"
+    if x.ndim < 3 or any(len(each) != x.ndim - 2 for each in (kernel, stride, padding, dilation)):
         raise RuntimeError(
-            f"{name} with weight {tuple(weight.shape)} expects an input of as many axes, got {tuple(x.shape)}"
+            f"{name} expects (N, C, *space) with as many axes of space as its {found}; got {tuple(x.shape)}"
         )
+    if min(*kernel, *stride, *dilation) < 1:
+        raise RuntimeError(f"{name} needs a positive kernel, stride and dilation, got {found}")
+
+
+def _check_filters(name: str, x: Operand, weight: Operand, bias: Operand | None, transposed: bool, groups: int) -> None:
+    check_same_type(name, x, weight, bias)
     counts = weight.shape[1] * groups, weight.shape[0]
     inputs, outputs = counts[::-1] if transposed else counts
     if groups < 1 or weight.shape[0] % groups or x.shape[1] != inputs:
@@ -76,11 +80,6 @@ def _check(
         )
     if bias is not None and bias.shape != (outputs,):
         raise RuntimeError(f"{name} expects a bias of shape ({outputs},), got {tuple(bias.shape)}")
-    if min(*sizes[0], *sizes[1], *weight.shape[2:]) < 1:
-        raise RuntimeError(
-            f"{name} needs a positive kernel, stride and dilation, "
-            f"got {tuple(weight.shape[2:])}, {sizes[0]}, {sizes[1]}"
-        )
 
 
 @composite
@@ -88,7 +87,8 @@ def Conv(
     x: Operand, weight: Operand, bias: Operand | None, *, stride: Sizes, padding: Widths, dilation: Sizes, groups: int
 ) -> Any:
     """Slide the filters (out, in / groups, *kernel) over (N, in, *space)."""
-    _check("Conv", x, weight, bias, False, groups, stride, dilation, padding)
+    check_window("Conv", x, weight.shape[2:], stride, padding, dilation)
+    _check_filters("Conv", x, weight, bias, False, groups)
     taps = _grouped(weight, groups)
     size = tuple([n + sum(pad) - 2 for n, pad in zip(x.shape[2:], padding, strict=True)])
     if winograd.suits(x, weight.shape[0], size, weight.shape[2:], stride, dilation, groups):
@@ -142,8 +142,9 @@ def ConvTranspose(
 
     Outputs that lie a stride apart meet the same taps, so each such phase is an ordinary convolution.
     """
-    _check("ConvTranspose", x, weight, bias, True, groups, stride, dilation, padding, size)
-    if min(size) < 1:
+    check_window("ConvTranspose", x, weight.shape[2:], stride, padding, dilation)
+    _check_filters("ConvTranspose", x, weight, bias, True, groups)
+    if len(size) != len(stride) or min(size) < 1:
         raise RuntimeError(f"ConvTranspose would make an output of size {size} from shape {tuple(x.shape)}")
     if winograd.suits(x, weight.shape[1], size, weight.shape[2:], stride, dilation, groups):
         turned = flip(flip(Permute(weight, (2, 3, 0, 1)), 0), 1)
@@ -182,6 +183,15 @@ def ConvWeightGradient(
     x: Operand, grad: Operand, *, stride: Sizes, padding: Widths, dilation: Sizes, groups: int, kernel: Sizes
 ) -> Any:
     """Find the gradient of Conv's weight from its input and the gradient of its output."""
+    check_window("ConvWeightGradient", x, kernel, stride, padding, dilation)
+    check_same_type("ConvWeightGradient", x, grad)
+    if (
+        (grad.ndim, *grad.shape[:1]) != (x.ndim, x.shape[0])
+        or groups < 1
+        or x.shape[1] % groups
+        or grad.shape[1] % groups
+    ):
+        raise RuntimeError(f"no Conv in {groups} groups takes shape {tuple(x.shape)} to {tuple(grad.shape)}")
     if winograd.suits(x, grad.shape[1], tuple(grad.shape[2:]), kernel, stride, dilation, groups):
         return winograd.weight_gradient(x, grad, padding)
     rank = len(kernel)

@@ -7,12 +7,12 @@ from typing import Any
 
 from framework.dtypes import int32, uint8
 from framework.kernels.expr import identity
-from framework.math.arithmetic import Where
-from framework.math.convolution import Sizes, channels_last, windows
+from framework.math.arithmetic import Clamp, Maximum, Where
+from framework.math.convolution import Sizes, channels_last, check_window, windows
 from framework.math.copies import CastCopy, Iota, Widths
 from framework.math.operand import Operand
 from framework.math.records import composite
-from framework.math.reductions import Max, Min, Sum
+from framework.math.reductions import Max, Min, Sum, positions
 from framework.math.views import Reshape, Slice, move_axis, replaced, reshape, squeeze, unsqueeze
 
 
@@ -20,28 +20,38 @@ def _pooled(x: Operand, axes: tuple[int, ...]) -> Any:
     return move_axis(squeeze(x, *axes), -1, 1)
 
 
-def _window_axes(x: Operand, kernel: Sizes) -> tuple[int, ...]:
-    if x.ndim != len(kernel) + 2:
-        raise RuntimeError(f"pooling over {len(kernel)} axes expects (N, C, *space), got shape {tuple(x.shape)}")
+def _window_axes(x: Operand, kernel: Sizes, stride: Sizes, padding: Widths, dilation: Sizes) -> tuple[int, ...]:
+    check_window("pooling", x, kernel, stride, padding, dilation)
     return tuple(range(x.ndim, x.ndim + len(kernel)))
+
+
+def _first_inside(pooled: Operand, kernel: Sizes, stride: Sizes, padding: Widths, dilation: Sizes) -> Any:
+    """The first position in each window of (N, *places, ...) that is not in the margin."""
+    tap: Any = 0
+    for axis, (k, s, (before, _), d) in enumerate(zip(kernel, stride, padding, dilation, strict=True), 1):
+        tap = tap * k + Clamp((before + d - 1 - positions(pooled, axis) * s) // d, 0, k - 1)
+    return tap
 
 
 @composite
 def MaxPool(x: Operand, *, kernel: Sizes, stride: Sizes, padding: Widths, dilation: Sizes) -> Any:
     """Take the largest element of each window of (N, C, *space), and its row-major position in the window."""
-    axes, count = _window_axes(x, kernel), prod(kernel)
+    axes, count = _window_axes(x, kernel, stride, padding, dilation), prod(kernel)
     found = windows(channels_last(x, padding, identity("max", x.dtype)), kernel, stride, dilation)
     best = Max(found, axes)
     taps = Reshape(CastCopy(Iota(count, x.device), int32), kernel)
     tap = Min(Where((found == best) | (found != found), taps, count), axes)
+    if any(before for before, _ in padding):  # the margin would win a window that holds only minus infinity
+        tap = Maximum(tap, _first_inside(tap, kernel, stride, padding, dilation))
     return _pooled(best, axes), _pooled(CastCopy(tap, uint8) if count < 255 else tap, axes)
 
 
 @composite
 def SumPool(x: Operand, *, kernel: Sizes, stride: Sizes, padding: Widths) -> Any:
     """Add up each window of (N, C, *space)."""
-    axes = _window_axes(x, kernel)
-    return _pooled(Sum(windows(channels_last(x, padding), kernel, stride, (1,) * len(kernel)), axes), axes)
+    dilation = (1,) * len(kernel)
+    axes = _window_axes(x, kernel, stride, padding, dilation)
+    return _pooled(Sum(windows(channels_last(x, padding), kernel, stride, dilation), axes), axes)
 
 
 def _spread(

@@ -36,7 +36,7 @@ def Contract(in1: Layout, in2: Layout, *, axes: tuple[int, ...]) -> Layout:
     if len(in1.shape) != len(in2.shape):
         raise RuntimeError(f"Contract expects operands of one rank, got shapes {in1.shape} and {in2.shape}")
     shape = broadcast_shapes("Contract", in1.shape, in2.shape)
-    return Layout(in1.ctx, in1.dtype, reduced_shape("Contract", in1.view(shape, [0] * len(shape)), axes))
+    return Layout(in1.ctx, in1.dtype, reduced_shape(in1.view(shape, [0] * len(shape)), axes))
 
 
 @composite

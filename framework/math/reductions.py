@@ -18,13 +18,13 @@ from framework.math.records import Primitive, composite, primitive, publish
 from framework.math.views import Expand, Reshape, flip, replaced
 
 
-def reduced_shape(name: str, layout: Layout, axes: tuple[int, ...]) -> tuple[int, ...]:
+def reduced_shape(layout: Layout, axes: tuple[int, ...]) -> tuple[int, ...]:
     return tuple([1 if axis in axes else extent for axis, extent in enumerate(layout.shape)])
 
 
 def _reduction(name: str, description: str, combine: str, gradient: Callable[..., Any]) -> Primitive:
     def definition(in1: Layout, *, axes: tuple[int, ...]) -> Layout:
-        shape = reduced_shape(name, in1, axes)
+        shape = reduced_shape(in1, axes)
         if combine in ("max", "min") and any(in1.shape[axis] == 0 for axis in axes):
             raise RuntimeError(f"{name} has no answer along an empty axis; got shape {in1.shape} and axes {axes}")
         return Layout(in1.ctx, in1.dtype, shape)

@@ -230,3 +230,16 @@ def test_convolution_and_its_gradients(case):
 
     expected = out, of_x, ref.conv_weight_gradient(x, g, *options, weight_shape[2:])
     check(function, expected, x, weight, bias, g, tolerance=2e-3 if case in LARGE_CONVOLUTIONS else 0)
+
+
+@pytest.mark.parametrize("dtype", [fw.bfloat16, fw.int8, fw.uint8, fw.int16], ids=str)
+def test_a_last_vector_of_one_element_writes_only_that(dtype):
+    out, x = fw.ones(3, 32, dtype=dtype), fw.zeros(3, 17)
+    fw.compile(lambda: out[:, :17].copy_(x * 2))()
+    assert out.float().sum(1).tolist() == [15] * 3
+
+
+def test_a_margin_never_takes_the_gradient_of_a_maximum():
+    x = fw.full((1, 1, 3, 3), -np.inf, requires_grad=True)
+    M.MaxPool(x, (3, 3), (1, 1), ((1, 1), (1, 1)), (1, 1))[0].sum().backward()
+    assert x.grad[0, 0].tolist() == [[4, 2, 0], [2, 1, 0], [0, 0, 0]]

@@ -105,12 +105,13 @@ class Loops(NamedTuple):
 def _vector_axis(algorithm: Algorithm, lanes: int) -> int | None:
     """The axis along which vectors cost the least, or None if scalars are cheaper."""
     targets = {step.target for step in algorithm.steps if step.stored}
+    unstored = {step.target for step in algorithm.steps} - targets
     squares = algorithm.kept == len(algorithm.extents)
 
     def cost(axis: int) -> float:
         extent, total = algorithm.extents[axis], 1.0
         for position, found in enumerate(algorithm.maps):
-            if found.pointer is not None and found.strides[axis] not in (0, 1):
+            if found.pointer is not None and position not in unstored and found.strides[axis] not in (0, 1):
                 cheap = squares and 1 in found.strides and position not in targets
                 total += 2 if cheap else lanes * (2 if position in targets else 1)
         return (total * -(-extent // lanes) + (2 if axis >= algorithm.kept else 0)) / extent
@@ -127,9 +128,10 @@ def plan_loops(algorithm: Algorithm, target: Target, fixed: bool) -> Loops:
     axis = _vector_axis(algorithm, lanes)
     across, staged = None, []
     if axis is not None and kept == len(extents):
-        gathered = {found.detail for found in algorithm.instructions if found.op == "load" and found.args}
+        loads = [found for found in algorithm.instructions if found.op == "load"]
+        direct = {found.detail for found in loads} - {found.detail for found in loads if found.args}
         for position, found in enumerate(algorithm.maps):
-            plain = found.pointer is not None and found.pointer not in algorithm.written and position not in gathered
+            plain = position in direct and found.pointer not in algorithm.written
             if plain and found.strides[axis] not in (0, 1) and 1 in found.strides:
                 across = found.strides.index(1) if across is None else across
                 staged += [position] * (found.strides[across] == 1)
