@@ -8,7 +8,9 @@ from layers.functional.shapes import check_tensors
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Compute input @ weight.T + bias."""
-    if isinstance(weight, Tensor) and weight.ndim == 1:
+    if isinstance(weight, Tensor) and weight.ndim != 2:
+        if weight.ndim != 1:
+            raise RuntimeError(f"linear expects a weight of shape (out, in) or (in), got {tuple(weight.shape)}")
         return M.Linear(input, weight.unsqueeze(0), None if bias is None else bias.reshape(-1)).squeeze(-1)
     return M.Linear(input, weight, bias)
 

@@ -188,7 +188,8 @@ class Draw:
         options |= {"stride": self.one(kernel, self.sizes(rank, 1, 3)), "ceil_mode": self.flag()}
         options["padding"] = self.one(0, tuple(self.random.randint(0, each // 2) for each in kernel))
         if kind == "max":
-            options["dilation"] = self.one(1, self.sizes(rank, 1, 2))
+            # A spread window can hold nothing but margin, which crashes PyTorch.
+            options["dilation"] = self.sizes(rank, 1, 2) if options["padding"] == 0 else 1
         else:
             options |= {"count_include_pad": self.flag()} | (
                 {"divisor_override": self.one(None, 3)} if rank > 1 else {}
