@@ -9,7 +9,8 @@ from math import prod
 
 from framework.graph.statements import Access, Buffer, Host, Loop, Node, Statement
 
-MOST_NODES = 400
+MOST_NODES = 400  # of a kernel, which bounds the time to build it
+TRANSPOSE_NODES = 64  # what the shuffles of a transposition count for
 SCALAR_COST = 20  # a longer formula on the results of a reduction is better off with vectors of its own
 LARGE = 256  # elements: sharing a smaller input is no reason to join
 
@@ -162,7 +163,7 @@ def _onto(factors: list[Factor], side: int) -> Callable[[Access], Access]:
 def _join(group: Group, statement: Statement) -> bool:
     if group.kind not in ("map", "contract") or statement.kind != "map":
         return False
-    if sum(member.nodes for member in group.statements) + statement.nodes > MOST_NODES:
+    if sum(each.nodes + TRANSPOSE_NODES * each.transposes for each in (*group.statements, statement)) > MOST_NODES:
         return False
     anchor = next(_anchors(group, statement), None)
     factors = _align(group, anchor[0], statement, anchor[1]) if anchor else None

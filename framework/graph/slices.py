@@ -132,12 +132,12 @@ class _Slicer:
         for buffer, crowd in crowds.items():
             reused[crowd] += buffer.nbytes * (run.uses[buffer] - (buffer not in scratch))
 
-        def cost(count: int) -> float:
+        def cost(count: int, rereads: int) -> float:
             passed_on = sum(size * self._distance(crowd / count) for crowd, size in reused.items())
-            return passed_on + count * shared * self._distance(2 * shared)  # the slice needs room too
+            return passed_on + rereads * shared * self._distance(2 * shared)  # the slice needs room too
 
-        run.count = min(counts, key=cost)
-        run.gain = cost(self.threads) - cost(run.count)
+        run.count = min(counts, key=lambda count: cost(count, count))
+        run.gain = cost(self.threads, 1) - cost(run.count, run.count)
         return run
 
     def _distance(self, size: float) -> float:

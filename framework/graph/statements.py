@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -113,7 +114,7 @@ class Statement:
         """How many elements an access visits, at most."""
         return prod([extent for extent, stride in zip(self.extents, access.strides, strict=True) if stride])
 
-    @property
+    @cached_property
     def transposes(self) -> bool:
         """Whether it reads along one axis and writes along another."""
         if self.reduced or 1 not in self.target.strides:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import product
 from math import prod
@@ -49,6 +50,7 @@ class Contraction(NamedTuple):
     masked: bool
     carried: bool
     streams: bool  # whether `spread` is too large for the cache, and is read only once or twice
+    leaps: bool  # whether `vector` is too large for the cache, and steps too far for the processor to see it coming
     fetched: tuple[int, ...]  # the epilogue's index maps that are fetched into the cache while the tile is summed
 
     def write(self, nest: Nest) -> None:
@@ -73,8 +75,6 @@ class Contraction(NamedTuple):
                 self._span(nest, self.axis, column, tile.vectors * self.lanes),
             )
             corner = [span.tile_start for span in spans]
-            if self.fetched:
-                self._write_prefetches(nest, corner)
             for cursor, lines in nest.ahead:
                 start = cursor.get()
                 with builder.loop(0, lines * LINE_BYTES, LINE_BYTES) as byte:
@@ -127,8 +127,8 @@ class Contraction(NamedTuple):
             with builder.branch(builder.binary("lt", 0, summed)):
                 for total, place in zip(sums, places, strict=True):
                     total.set(builder.load(place, dtype, lanes))
-        self._move(nest, *corner)
-        with nest.loops(range(algorithm.kept, len(algorithm.extents))):
+        with self._prefetching(nest, corner), nest.loops(range(algorithm.kept, len(algorithm.extents))):
+            self._move(nest, *corner)
             point = nest.point(None)
 
             def load(index_map: int, shift: Index, count: int = 1, mask: Value | None = None) -> Value:
@@ -147,6 +147,10 @@ class Contraction(NamedTuple):
                 pointer = algorithm.maps[self.spread].pointer
                 terms = [*point.terms(self.spread), steps[1] * tile.rows, nest.indices[-1] * (tile.rows - 1)]
                 builder.prefetch(builder.address(nest.pointers[pointer or 0], nest.dtype(self.spread), terms))
+            if self.leaps:  # fetch the next columns, a line of them with each tile of rows
+                terms = [*point.terms(self.vector), (tile.vectors + corner[1] // tile.rows % tile.vectors) * lanes]
+                pointer = algorithm.maps[self.vector].pointer
+                builder.prefetch(builder.address(nest.pointers[pointer or 0], nest.dtype(self.vector), terms))
             for total, (layer, row, vector) in zip(sums, cells, strict=True):
                 if vector == 0:
                     element = load(self.spread, layer * steps[0] + row * steps[1])
@@ -154,14 +158,25 @@ class Contraction(NamedTuple):
                 total.set(builder.op("fma", (element, vectors[vector], total.get()), dtype))
         return [total.get() for total in sums]
 
-    def _write_prefetches(self, nest: Nest, corner: list[Index]) -> None:
-        builder, tile = nest.builder, self.tile
+    @contextmanager
+    def _prefetching(self, nest: Nest, corner: list[Index]) -> Iterator[None]:
+        """Cut the sum into a stretch for each row of the tile, and ask for that row's epilogue operands before it.
+        Asked for at once, they would fill the queue to memory and stall the sum."""
+        if not self.fetched:
+            yield
+            return
+        builder, tile, kept = nest.builder, self.tile, nest.algorithm.kept
         per_line = LINE_BYTES // arithmetic_type(nest.dtype(self.vector)).itemsize
-        with builder.loop(0, tile.layers) as layer, builder.loop(0, tile.rows) as row:
-            for column in range(0, tile.vectors * self.lanes, per_line):
-                self._move(nest, corner[0] + layer, corner[1] + row, corner[2] + column)
-                for index_map in self.fetched:
-                    nest.point(None).prefetch(index_map)
+        depth = nest.algorithm.extents[kept]
+        stretch = (depth + tile.rows - 1) // tile.rows
+        with builder.loop(0, tile.rows) as row:
+            with builder.loop(0, tile.layers) as layer:
+                for column in range(0, tile.vectors * self.lanes, per_line):
+                    self._move(nest, corner[0] + layer, corner[1] + row, corner[2] + column)
+                    for index_map in self.fetched:
+                        nest.point(None).prefetch(index_map)
+            nest.bounds[kept] = row * stretch, builder.least(stretch, depth - row * stretch)
+            yield
 
     def _write_stores(self, nest: Nest, corner: list[Index], sums: list[Value]) -> None:
         """With no epilogue, the sums go straight to memory. A tile that was moved back stores some a second time."""
@@ -277,6 +292,8 @@ def plan_contraction(algorithm: Algorithm, target: Target, fixed: bool) -> Contr
     spread_size = algorithm.span(algorithm.maps[spread])
     once = prod(extents) // spread_size <= 2 * width and spread_size * dtype.itemsize > 2 * PANEL_BYTES
     streams = rows_adjoin and once and len(extents) == kept + 1 and not carried
+    large = algorithm.span(algorithm.maps[vector]) * dtype.itemsize > 4 * PANEL_BYTES
+    leaps = large and abs(vector_strides[-1]) * dtype.itemsize >= 1024
     unstored = {step.target for step in algorithm.steps if not step.stored}
     fetched = tuple(
         position
@@ -285,5 +302,16 @@ def plan_contraction(algorithm: Algorithm, target: Target, fixed: bool) -> Contr
         if found.strides[axis] == 1 and tile.row_axis is not None and found.strides[tile.row_axis]
     )
     return Contraction(
-        tuple(order), tuple(blocks), spread, vector, axis, lanes, tile, extents[axis] < width, carried, streams, fetched
+        tuple(order),
+        tuple(blocks),
+        spread,
+        vector,
+        axis,
+        lanes,
+        tile,
+        extents[axis] < width,
+        carried,
+        streams,
+        leaps,
+        fetched,
     )
