@@ -163,7 +163,7 @@ class Storage:
 
 
 # No Python runs in this finalizer: a Ctrl-C that arrived there would be swallowed.
-Storage.__del__ = Storage.recycle  # type: ignore[attr-defined]
+Storage.__del__ = vars(Storage)["recycle"]  # type: ignore[attr-defined]
 
 
 class Blob:

@@ -102,7 +102,7 @@ def _compile_module(module: Module) -> Module:
     kind, compiled = type(module), CompiledFunction(module)
     members = {
         "__module__": kind.__module__,
-        "__call__": staticmethod(compiled),
+        "__call__": staticmethod(compiled.__call__),
         "__new__": lambda _, *args, **kwargs: kind(*args, **kwargs),  # a slice of a Sequential is another model
         "__copy__": lambda _: _compile_module(copy.copy(module)),
         "__reduce_ex__": lambda *_: (compile, (module,)),

@@ -156,7 +156,8 @@ class DataGuard(Facts):
                 {id(group): [] for group in table.get("param_groups", ()) if id(group) not in self.names}
             )
         source = self.constant(table)
-        self._require(f"{name}.__dict__ is {source} and (*{source},) == {tuple(table)!r}", f"an attribute of {path}")
+        same_names = [f"len({source}) == {len(table)}", *(f"{key!r} in {source}" for key in table if key not in names)]
+        self._require(" and ".join([f"{name}.__dict__ is {source}", *same_names]), f"an attribute of {path}")
         for found, place in self._entries(table, source, names, path + "."):
             self._visit(found, place, fixed=fixed)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import struct
 import threading
 from collections.abc import Callable, Sequence
 from types import FrameType
@@ -13,6 +14,7 @@ from framework.devices.interrupts import Interrupts
 from framework.dtypes import uint8
 from framework.graph.lower import CheckFailedError
 from framework.graph.tape import Tape
+from framework.jit.handlers import may_be_caught
 from framework.jit.programs import Programs, Run
 from framework.jit.unfused import run_unfused
 from framework.math.dispatch import Call, local, modes, snapshot
@@ -120,15 +122,14 @@ class Recorder(Tape):
     def before_check(self, index: Blob, check: Callable[[], None]) -> None:
         if self.journal is not None:
             self.journal.note_check()
-        if index.storage.tape is None and index.layout.ctx.device.type == "cpu":
-            state = local.state
-            try:
-                state.tape = None
-                check()
-            finally:
-                state.tape = self
-        else:
-            self.check_lines[len(self.entries)] = users_line()
+        if index.storage.tape is not None or index.layout.ctx.device.type != "cpu":
+            if not may_be_caught(Recorder.call.__code__):
+                self.check_lines[len(self.entries)] = users_line()
+                return
+            self.notice("checked an index inside a try")
+            self.flush("an index was checked inside a try")
+        with modes(tape=None):
+            check()
 
     def append(self, call: Call, operands: Sequence[Any]) -> list[Blob]:  # type: ignore[override]
         shared = False
@@ -223,6 +224,8 @@ class Recorder(Tape):
             whole = Layout(self.ctx, uint8, ())  # a program needs only to know where a storage starts
             outputs = [Blob(x if x.block is not None else self.ctx.provide(x), whole) for x in alive.values()]
             return run.program.run(tape.found + outputs, tape.numbers)
+        except struct.error:
+            raise OverflowError("the compiled step uses a Python integer that does not fit in 64 bits") from None
         except CheckFailedError as failure:
             if not failure.state_changed:  # as in eager code, what came before the check takes effect
                 run_unfused(tape, owed, failure.entry)

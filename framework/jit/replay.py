@@ -37,10 +37,9 @@ _NODE_CONSTANTS = ("call", "plan", "compiler", "base", "window", "value")
 
 
 def _sole_references() -> int:
-    """What `getrefcount` says of an object that only one attribute and one local variable hold."""
-    holder = SimpleNamespace(value=[])
-    value = holder.value
-    return sys.getrefcount(value)
+    """What `getrefcount` says of an attribute that one variable holds too. Of a variable, Pythons differ."""
+    holder = SimpleNamespace(value=(_held := []))  # type: ignore[var-annotated]
+    return sys.getrefcount(holder.value)
 
 
 _SOLE = _sole_references()
@@ -100,12 +99,14 @@ class Writer:
         self._outputs: dict[Storage, str] = {}
         self._unclaimed = set(self.alive.values())
         self._replaced = self._replaced_gradients()
+        self._result_blob: Any = trial.result.blob if isinstance(trial.result, Operand) else None
 
     def write(self) -> Replay:
         guard, runs = self.guard, self.trial.runs
         program = runs[0].program
         assert program is not None
-        if any(isinstance(step, HostStep) and step.guards for step in program.plan.steps[program.plan.first_write :]):
+        late_steps = [step for step in program.plan.steps[program.plan.first_write :] if isinstance(step, HostStep)]
+        if any(step.guards for step in late_steps):
             raise UnsafeError("it checks indices after it has changed state")
         if len(guard.facts) > FACTS_PER_CALL * (len(self.tape.entries) + 2):
             raise UnsafeError("it reaches so many objects that recording is quicker than checking them")
@@ -132,8 +133,9 @@ class Writer:
         values |= {f"table_{name}": vars(value) for name, value in values.items() if isinstance(value, type)}
         values |= _TOOLS | {"fixed": guard.fixed_storages, "provide": runs[0].ctx.provide}
         run = function_of(self.lines, values)
-        changes_state = program.plan.writes_state or self.trial.changes
-        return Replay(partial(_uninterrupted, run) if changes_state else run, self.paths, runs)
+        # Ctrl-C cannot part the writes of one native call, nor the stores that follow one another here.
+        stores = len(self.trial.changes) > len(self._recycled) and (program.plan.writes_state or self._recycled)
+        return Replay(partial(_uninterrupted, run) if stores or late_steps else run, self.paths, runs)
 
     def _miss(self, path: str) -> str:
         self.paths.append(path)
@@ -170,6 +172,8 @@ class Writer:
         layout = blob.layout
         if blob.storage in self._outputs:
             self._unclaimed.discard(blob.storage)
+            if blob is self._result_blob and not blob.offset and blob.storage not in self._replaced:
+                return self._outputs[blob.storage]
             return f"Blob({self._outputs[blob.storage]}.storage, {self.constant(layout)}, {blob.offset})"
         held = self._held(blob.storage)
         distance = blob.offset - held.tensor.blob.offset
@@ -185,8 +189,10 @@ class Writer:
         if storage in self._replaced:
             place, old, new = self._replaced[storage]
             self._recycled.append(place)
-            return self._recycle(self._held(old.blob.storage), new, fresh)
-        whole = Layout(self.trial.runs[0].ctx, uint8, ())  # a program needs only to know where a storage starts
+            return self._recycle(place, self._held(old.blob.storage), new, fresh)
+        # A program needs only to know where a storage starts, so the result's layout serves as well as any.
+        is_result = self._result_blob is not None and self._result_blob.storage is storage
+        whole = self._result_blob.layout if is_result else Layout(self.trial.runs[0].ctx, uint8, ())
         self._outputs[storage] = self._bind(f"Blob({fresh}, {self.constant(whole)})")
         return self._outputs[storage]
 
@@ -205,14 +211,14 @@ class Writer:
                     found[new.blob.storage] = place, old, new
         return found
 
-    def _recycle(self, old: Held, new: Operand, fresh: str) -> str:
+    def _recycle(self, place: Place, old: Held, new: Operand, fresh: str) -> str:
         storage, blob = self._bind(f"{old.blob}.storage"), f"b{len(self.lines)}"
         tensor, self._outputs[new.blob.storage] = f"t{len(self.lines)}", blob
         self.names[id(new)] = tensor
         self._unclaimed.discard(new.blob.storage)
-        alone = f"refs({old.name}) == refs({old.blob}) == refs({storage}) == {_SOLE} and not weak_refs({old.name})"
+        alone = f"refs({place.source}) == refs({old.name}.blob) == refs({old.blob}.storage) == {_SOLE}"
         self.lines.append(
-            f"if {alone} and not ({storage}.shared or {storage}.tape or {old.blob}.offset):\n"
+            f"if {alone} and not (weak_refs({old.name}) or {storage}.shared or {storage}.tape or {old.blob}.offset):\n"
             f"    {tensor}, {blob} = {old.name}, {old.blob}\n"
             "else:\n"
             f"    {tensor} = new({self.constant(type(new))})\n"

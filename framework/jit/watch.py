@@ -13,6 +13,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 PACKAGES = ("framework", "layers", "optim")
+_MONITORING: Any = getattr(sys, "monitoring", None)  # from Python 3.12 on
 
 
 class Trust(Enum):
@@ -46,7 +47,7 @@ def trust_in(module: str) -> Trust:
 
 def debugging() -> bool:
     """Whether a debugger or a coverage tool expects to see the lines run."""
-    return sys.gettrace() is not None or (hasattr(sys, "monitoring") and any(map(sys.monitoring.get_tool, (0, 1))))
+    return sys.gettrace() is not None or (_MONITORING is not None and any(map(_MONITORING.get_tool, (0, 1))))
 
 
 @dataclass
@@ -66,7 +67,7 @@ def _usage(code: CodeType, lines: frozenset[int]) -> Usage:
     for instruction in dis.get_instructions(code):
         operation, line = instruction.opname, instruction.positions and instruction.positions.lineno
         if line is None or line in lines:
-            if instruction.opcode in dis.hasfree:
+            if instruction.opcode in dis.hasfree or "DEREF" in operation:  # newer Pythons list LOAD_DEREF elsewhere
                 usage.variables.add(instruction.argval)
             elif instruction.opcode in dis.hasname:
                 is_global = "GLOBAL" in operation or "NAME" in operation

@@ -308,6 +308,24 @@ def test_tensors_of_a_step_that_ran_out_of_memory_raise_when_used(free_calls, mo
     assert count.item() == 0
 
 
+@pytest.mark.parametrize(
+    ("clause", "programs_run"),
+    [("except IndexError: return -table", 2), ("except: return -table", 2), ("finally: pass", 1)],
+)
+def test_a_try_in_the_step_catches_a_computed_index(clause, programs_run):
+    names = {"fw": fw, "table": fw.arange(3.0)}
+    exec(f"def step(index):\n try:\n  with fw.no_grad(): return table[index + 1] * 2\n {clause}", names)
+    step = fw.compile(names["step"])
+    assert [step(fw.tensor([0])).item() for _ in range(6)] == [2] * 6 and len(step.programs.latest) == programs_run
+    if "except" in clause:
+        assert step(fw.tensor([2])).tolist() == [0, -1, -2]
+
+
+def test_a_number_past_64_bits_is_refused_as_in_eager_code():
+    with pytest.raises(OverflowError, match="does not fit in 64 bits"):
+        fw.compile(lambda x: x + 2**63)(fw.ones(2))
+
+
 def test_gradients_go_on_accumulating_after_a_late_error():
     weight = nn.Parameter(fw.ones(3))
     step = fw.compile(lambda index: weight[index + 1].sum().backward())

@@ -168,7 +168,7 @@ PATTERNS = {  # how many programs a call takes, and whether its Python is skippe
     clipping: (1, True),
     accumulation: (1, False),
     moving_rate: (1, True),
-    moving_rate_and_momentum: (1, False),
+    moving_rate_and_momentum: (1, True),
     branch_on_the_rate: (1, False),
     averaging: (1, True),
     two_optimizers: (1, True),
