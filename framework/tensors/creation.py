@@ -156,7 +156,7 @@ def _of_dims(data: Any, dtype: DType, device: Device) -> Tensor:
 def _leaf_dtype(kind: Any) -> DType:
     if isinstance(kind, np.dtype):
         return dtypes.from_numpy(kind)
-    return kind if isinstance(kind, DType) else dtype_of_number(kind())
+    return get_default_dtype() if kind is float else kind if isinstance(kind, DType) else dtype_of_number(kind())
 
 
 def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:

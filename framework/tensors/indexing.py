@@ -73,7 +73,8 @@ def _item(item: Any, input: Tensor) -> Any:
         found = item.dtype.name if isinstance(item, M.Operand) else type(item).__name__
         raise IndexError(f"an index is made of integers, slices, None, ... and integer or bool tensors, got {found}")
     if item.dtype.kind == "i":
-        return moved(item, input.device) if item.ndim else item.item()  # one integer makes a view, so it is read now
+        # One integer makes a view, so its value is needed now.
+        return moved(item, input.device) if item.ndim else M.download(item).item()  # type: ignore[arg-type]
     return cast(moved(item, input.device), dtypes.bool_)  # type: ignore[arg-type]
 
 

@@ -68,11 +68,12 @@ def _pair(plan: Callable[..., tuple[Any, ...]]) -> tuple[Callable[..., Tensor], 
     return function, method
 
 
-def _alpha(alpha: Any, *operands: Any) -> Any:
-    """A factor, which may not turn integers into floats."""
-    if isinstance(alpha, float) and not any(dtype_of_number(each).is_floating_point for each in operands):
+def _alpha(alpha: Any, input: Value, other: Value) -> Any:
+    """A factor, which may not widen the result."""
+    category = max(dtype_of_number(input).category, dtype_of_number(other).category)
+    if isinstance(alpha, float) and category < 2:
         raise RuntimeError(f"integer tensors take an integer alpha, got {alpha}; call .float() first")
-    return alpha
+    return alpha if category else bool(alpha)
 
 
 def _bound(bound: Any, input: Tensor) -> Any:

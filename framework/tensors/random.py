@@ -11,10 +11,12 @@ import numpy as np
 
 from framework import dtypes
 from framework import math as M
-from framework.devices import Device
+from framework.devices import Blob, Device, Layout
 from framework.dtypes import DType
+from framework.math.blobs import BlobFunction
+from framework.math.records import Primitive
 from framework.tensors.arguments import DeviceLike, Ints, Value, device_of, new_shape
-from framework.tensors.conversion import cast
+from framework.tensors.conversion import cast, checked_number
 from framework.tensors.creation import Options, like, make, options_like
 from framework.tensors.fusing import fused
 from framework.tensors.in_place import copy_
@@ -31,6 +33,7 @@ __all__ = [
 ]  # fmt: skip
 
 _STATE_BYTES = 16
+_MOST_SORTED = 4096  # a longer permutation is shuffled on the host, which is quicker than sorting random keys
 
 
 def _fresh_seed() -> int:
@@ -89,6 +92,9 @@ def default_generator(device: Device) -> Generator:
         generator.state = M.upload(_start(_default_seed), device)  # not a write, which a failed step would undo
         _defaults[device], device.ctx.random_state = generator, generator.state  # Blob-level calls draw from it too
     return _defaults[device]
+
+
+BlobFunction.start_stream = default_generator
 
 
 def state_for(generator: Generator | None, device: Device) -> Tensor:
@@ -183,6 +189,27 @@ def _draw_categories(state: Tensor, weights: Tensor, *, count: int, replacement:
     # Each category waits an exponential time at the rate of its weight, and they are drawn in order of arrival.
     waits = -M.Log(M.Uniform(state, 0.0, 1.0, tuple(weights.shape), weights.dtype))
     return topk(M.Where(weights > 0, weights / waits, -1), count).indices
+
+
+def _shuffled_layout(key: Layout, *, count: int) -> Layout:
+    return Layout(key.ctx, dtypes.int64, (count,))
+
+
+_Shuffled = Primitive(_shuffled_layout, "Shuffled")
+
+
+@_Shuffled.lowers
+def _lower_shuffled(graph: Any, call: Any, key: Any) -> Any:
+    """A host step. NumPy promises that RandomState's numbers never change, unlike Generator's."""
+    ctx, (count,) = call.ctx, call.attributes
+
+    def shuffle(key: Blob, order: Blob) -> None:
+        numbers = np.random.RandomState(np.random.PCG64(ctx.read(key).tolist())).permutation(count)
+        ctx.write(order.storage, numbers, order.offset * numbers.itemsize)
+
+    result = graph.new(dtypes.int64, (count,))
+    graph.host(shuffle, [key], [result])
+    return result
 
 
 def bernoulli(input: Tensor, p: Value | None = None, *, generator: Generator | None = None) -> Tensor:
@@ -290,7 +317,10 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
 
     def build(dtype: DType, device: Device) -> Tensor:
         _require_integers(dtype, 0, n)
-        return cast(M.ArgSort(M.RandomBits(state_for(generator, device), new_shape((n,))), 0, False), dtype)
+        state, (count,) = state_for(generator, device), new_shape((n,))
+        if count > _MOST_SORTED:
+            return cast(_Shuffled(M.RandomBits(state, (4,)), count), dtype)
+        return cast(M.ArgSort(M.RandomBits(state, (count,)), 0, False), dtype)
 
     return make(build, dtypes.int64, **options)
 
@@ -298,7 +328,8 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
 def uniform_(input: Tensor, low: float = 0.0, to: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with uniform numbers in [low, to)."""
     _require(0 <= to - low < math.inf, f"uniform_ needs finite bounds in order, got {low} and {to}")
-    return copy_(input, _draw(M.Uniform, float(low), float(to), input.shape, generator, options_like(input, {})))
+    low, to = (checked_number(float(bound), input.dtype) for bound in (low, to))
+    return copy_(input, _draw(M.Uniform, low, to, input.shape, generator, options_like(input, {})))
 
 
 rand_like = like(rand)

@@ -117,7 +117,7 @@ def true_places(mask: Tensor) -> Tensor:
 
 def argwhere(input: Tensor) -> Tensor:
     """A row of coordinates for each element that is not zero. The result's size depends on the values."""
-    places = np.flatnonzero(M.download(cast(input, dtypes.bool_)))
+    places = np.flatnonzero(M.download(input).astype(bool, copy=False))
     coordinates = np.empty((len(places), input.ndim), np.int64)
     for axis, size in reversed(list(enumerate(input.shape))):  # NumPy is far quicker at this than at its own argwhere
         outer = places // (size or 1)

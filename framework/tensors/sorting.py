@@ -96,7 +96,8 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Sel
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower middle element; along a dim, with its index. NaN if there is one."""
     if dim is None:
-        return median(flatten(input), 0).values if input.numel() else input.sum() * math.nan
+        is_nan = not input.numel() and input.dtype.is_floating_point
+        return input.sum() * math.nan if is_nan else median(flatten(input), 0).values
     middle, missing = kthvalue(input, (_length(input, dim) + 1) // 2, dim, True).indices, input != input
     return pick(input, M.Where(missing.any(dim, True), argmax(missing.int(), dim, True), middle), dim, keepdim)
 

@@ -52,7 +52,7 @@ def as_strided(input: Tensor, size: Ints, stride: Ints, storage_offset: int | No
 
 def broadcast_shapes(*shapes: Sequence[int]) -> Size:
     """The shape that tensors of these shapes broadcast to."""
-    return Size(common_shape("broadcast_shapes", (), *shapes))
+    return Size(common_shape("broadcast_shapes", (), *[new_shape((shape,)) for shape in shapes]))
 
 
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
@@ -237,6 +237,8 @@ def unflatten(input: Tensor, dim: int, sizes: Ints) -> Tensor:
 
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """Sliding windows along a dim. A new last dim runs inside each window."""
+    if not input.ndim:
+        return unfold(flatten(input), dimension, size, step)[0]
     length = input.size(dimension)
     if not 0 <= size <= length or step < 1:
         raise RuntimeError(f"unfold needs a size up to {length} and a positive step, got size {size} and step {step}")

@@ -66,9 +66,11 @@ def test_a_foreign_state_is_refused():
         fw.set_rng_state(fw.zeros(5056, dtype=fw.uint8))
 
 
-def test_randperm_is_a_permutation():
-    order = fw.randperm(50).tolist()
-    assert sorted(order) == list(range(50)) != order
+@pytest.mark.parametrize("count", [50, 5000])
+def test_randperm_is_a_permutation(count):
+    order = fw.randperm(count).tolist()
+    assert sorted(order) == list(range(count)) != order
+    assert abs(np.corrcoef(order, range(count))[0, 1]) < 4 / count**0.5
 
 
 @pytest.mark.parametrize("replacement", [False, True])
@@ -83,7 +85,7 @@ def test_multinomial_follows_the_weights(replacement):
 
 def test_a_compiled_function_draws_what_eager_code_draws():
     def draw():
-        return fw.rand(3), fw.randperm(5), fw.multinomial(fw.ones(9), 2), fw.multinomial(fw.ones(9), 2, True)
+        return fw.rand(3), fw.randperm(5), fw.randperm(5000), *(fw.multinomial(fw.ones(9), 2, r) for r in (False, True))
 
     runs = []
     for function in (draw, fw.compile(draw)):
