@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import inspect
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, get_args, get_origin
+from typing import TYPE_CHECKING, Any, ClassVar, get_args, get_origin
 
 import numpy as np
 
 from framework import math as M
-from framework.devices import Blob, Context
+from framework.devices import Blob, Context, Device
 from framework.math import glossary
 from framework.math.dispatch import modes
 from framework.math.operand import Operand, wrap
@@ -40,6 +39,8 @@ class Argument:
 
 class BlobFunction:
     """`function(num, scalars..., inputs..., outputs..., ctx)`: one launch that computes into the caller's memory."""
+
+    start_stream: ClassVar[Callable[[Device], object]]  # gives a device its random state; set where the seed is kept
 
     def __init__(self, record: Record) -> None:
         self.record, self.__name__, self.__doc__ = record, record.name, record.description
@@ -115,12 +116,15 @@ class BlobFunction:
         except TypeError as error:
             raise TypeError(f"{self.__name__} takes ({', '.join(self.__signature__.parameters)}): {error}") from None
         self._check(given)
+        ctx = given["ctx"]
         known: dict[str | None, Any] = {each.source: given[each.name] for each in self.arguments}
         outs = [blob for each in self.arguments if each.source is None for blob in _listed(given[each.name])]
         if outs:
-            known.update(shape=outs[0].layout.shape, dtype=outs[0].layout.dtype, device=given["ctx"].device)
+            known.update(shape=outs[0].layout.shape, dtype=outs[0].layout.dtype, device=ctx.device)
         if "state" in self.record.operands:
-            known["state"] = _random_state(given["ctx"]).blob
+            if ctx.random_state is None:
+                BlobFunction.start_stream(ctx.device)
+            known["state"] = ctx.random_state.blob
         operands = [operand for name in self.record.operands for operand in _listed(known[name])]
         flat = [wrap(each) if isinstance(each, Blob) else each for each in (*outs, *operands)]
         with modes(grad_enabled=False, listeners=[]):
@@ -175,12 +179,6 @@ class BlobFunction:
 
 def _listed(value: Any) -> Sequence[Any]:
     return value if isinstance(value, list | tuple) else [value]
-
-
-def _random_state(ctx: Context) -> Any:
-    if ctx.random_state is None:
-        ctx.random_state = M.upload(np.frombuffer(os.urandom(8) + bytes(8), np.int64), ctx.device)
-    return ctx.random_state
 
 
 def _check_memory(place: str, blob: Blob, ctx: Context) -> None:

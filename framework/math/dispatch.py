@@ -18,6 +18,7 @@ from framework.devices import Blob, Context, Device, Layout, Storage
 from framework.graph import tape as tapes
 from framework.graph.lower import CheckFailedError
 from framework.graph.program import Program
+from framework.math.arguments import check_arguments
 from framework.math.history import needs_grad
 from framework.math.operand import Operand, wrap
 
@@ -135,6 +136,7 @@ class Function:
     instances: WeakSet[Function] = WeakSet()
     gradient: Any = None
     differentiable = True
+    hints: dict[str, Any] = {}  # the declared types of its arguments
 
     def __init__(
         self, name: str, description: str, operands: Sequence[str], attributes: Sequence[str], variadic: bool = False
@@ -241,14 +243,11 @@ class Function:
             )
         return (*args, *map(known.__getitem__, rest))
 
-    def check_arguments(self, operands: Sequence[Any], attributes: Sequence[Any]) -> None:
-        """Refuse an argument of the wrong type. The operands are layouts, Python types and Nones."""
-
     def prepare(self, key: list[Any]) -> Call:
         """The call for operands of these layouts or Python types, followed by attributes."""
         count = len(key) - self._attribute_count
         attributes = tuple(map(_frozen, key[count:]))
-        self.check_arguments(key[:count], attributes)
+        check_arguments(self, key[:count], attributes)
         frozen_key = (*key[:count], *attributes)
         if frozen_key in self.calls:
             return self.calls[frozen_key]

@@ -26,7 +26,7 @@ def _notice(event: str, constant: Blob | None = None) -> None:
 
 def upload(array: Any, device: Device) -> Any:
     """A tensor with a copy of a NumPy array."""
-    ctx, dtype = Device(device).ctx, dtypes.from_numpy(array.dtype)
+    ctx, dtype = device.ctx, dtypes.from_numpy(array.dtype)
     blob = ctx.empty(_kept_layout(ctx, dtype, array.shape))
     ctx.write(blob.storage, np.asarray(array, dtype.numpy))
     _notice("made a tensor from host data", blob)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from framework.devices import Layout
@@ -28,11 +29,13 @@ def _fraction(bits: Expr, low: int, count: int, dtype: DType) -> Expr:
     return cast(cast(whole, int32) if count < 32 else whole, dtype) * 2.0**-count
 
 
+@cache  # a formula is traced once for each function object
 def _uniform(dtype: DType) -> Callable[[Expr], Expr]:
     """Only as many bits as the type holds, so that rounding cannot reach 1."""
     return lambda bits: _fraction(bits, 0, _PRECISION[dtype.name], arithmetic_type(dtype))
 
 
+@cache
 def _gaussian(dtype: DType) -> Callable[[Expr], Expr]:
     def box_muller(bits: Expr) -> Expr:
         radius, turn = (_fraction(bits, low, 31, arithmetic_type(dtype)) for low in (0, 32))
@@ -41,11 +44,9 @@ def _gaussian(dtype: DType) -> Callable[[Expr], Expr]:
     return box_muller
 
 
+@cache
 def _bits(dtype: DType) -> Callable[[Expr], Expr]:
     return lambda bits: bits & (2**63 - 1)
-
-
-_FORMULAS: dict[tuple[Any, DType], Callable[[Expr], Expr]] = {}
 
 
 def _draw_layout(state: Layout, *, shape: Shape, dtype: DType, distribution: Any) -> Layout:
@@ -62,7 +63,7 @@ _Draw = Primitive(_draw_layout, "Draw")
 @_Draw.lowers
 def _lower_draw(graph: GraphBuilder, call: Call, state: Ref) -> Ref:
     shape, dtype, distribution = call.attributes
-    domain, formula = Domain(shape), _FORMULAS.setdefault((distribution, dtype), distribution(dtype))
+    domain, formula = Domain(shape), distribution(dtype)
     seed, offset = (domain.load(state.with_axis(0, (), (), word)) for word in (0, 1))
     bits = apply(philox, seed, offset, domain.index(0, dense_strides(shape)))
     return graph.state(domain, graph.new(call.outputs[0].dtype, shape), apply(formula, bits))

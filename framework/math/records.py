@@ -6,16 +6,11 @@ import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from numbers import Integral, Real
-from types import UnionType
-from typing import Any, ClassVar, TypeVar, get_args, get_origin, get_type_hints
-
-import numpy as np
+from typing import Any, ClassVar, TypeVar, get_type_hints
 
 from framework import math as M
-from framework.arguments import in_words
 from framework.devices import Blob, Layout
-from framework.dtypes import DType, bool_
+from framework.dtypes import bool_
 from framework.graph.tape import Tape
 from framework.math.blobs import find, register
 from framework.math.dispatch import Call, Function, local, modes, placeholder
@@ -23,7 +18,6 @@ from framework.math.history import Node, needs_grad, next_sequence, overwritten_
 from framework.math.operand import Operand, detach, wrap
 
 F = TypeVar("F", bound="Record")
-_ACCEPTED = {bool: Integral, int: Integral, float: Real, str: str, DType: DType, type(None): type(None)}
 
 
 class ByAttribute:
@@ -64,32 +58,11 @@ class Record(Function):
         return find, (self.name,)
 
     @cached_property
-    def hints(self) -> dict[str, Any]:
+    def hints(self) -> dict[str, Any]:  # type: ignore[override]
         """The definition's annotations. A user's may name types that only a type checker sees."""
         with suppress(NameError):
             return get_type_hints(self.definition)
         return {}
-
-    def check_arguments(self, operands: Sequence[Any], attributes: Sequence[Any]) -> None:
-        for name, found in zip(self.operands * (len(operands) if self.variadic else 1), operands, strict=False):
-            if found is None and self.hints.get(name) in (Operand, Layout):
-                raise TypeError(f"{self.name} takes a Tensor or a number as {name}, got None")
-            if isinstance(found, type) and not issubclass(found, Real | np.bool_):
-                kind = found.__name__
-                raise TypeError(f"{self.name} takes Tensors and numbers, got {kind}; convert it with fw.tensor()")
-        shape = operands[0].shape if operands and type(operands[0]) is Layout else ()
-        for name, value in self.named(attributes).items():
-            if not _fits(value, self.hints.get(name)):
-                raise TypeError(f"{self.name} takes {name} as {in_words(self.hints[name])}, got {value!r}")
-            if name in ("axis", "axes") and isinstance(value, int | tuple):
-                self._check_axes(shape, value if isinstance(value, tuple) else (value,))
-
-    def _check_axes(self, shape: tuple[int, ...], axes: tuple[int, ...]) -> None:
-        for axis in axes:
-            if not 0 <= axis < len(shape):
-                raise IndexError(f"{self.name} got axis {axis} for a tensor of shape {shape}; axes count from 0")
-        if len(set(axes)) < len(axes):
-            raise RuntimeError(f"{self.name} got the axes {axes}; name each only once")
 
     def named(self, attributes: Sequence[Any]) -> dict[str, Any]:
         return dict(zip(self.attributes, attributes, strict=True))
@@ -118,19 +91,6 @@ class Record(Function):
         function.operands, function.hints = self.operands, self.hints
         function.definition = lambda *args, **named: M.writes.store_result(args[0], self(*args, **named), self.name)
         return function
-
-
-def _fits(value: Any, hint: Any) -> bool:
-    """Whether an attribute has its declared type, as far as that is made of numbers, strings and tuples."""
-    parts = get_args(hint)
-    if get_origin(hint) is UnionType:
-        return any(_fits(value, part) for part in parts)
-    if get_origin(hint) is not tuple:
-        return isinstance(value, _ACCEPTED.get(hint, object))
-    if not isinstance(value, tuple):
-        return False
-    parts = parts[:1] * len(value) if ... in parts else parts
-    return len(parts) == len(value) and all(map(_fits, value, parts))
 
 
 def _names(rule: Callable[..., Any]) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ from tests.fuzz import guards
 from tests.fuzz.conftest import asked
 from tests.math.checks import TOLERANCES, written_operands
 from tests.math.references import UnspecifiedError
-from tests.math.samples import SAMPLES
+from tests.math.samples import SAMPLES, real
 
 NAMES = sorted({sample.name for sample in SAMPLES})
 DTYPES = list(dtypes.BY_NAME.values())
@@ -30,6 +30,32 @@ JUNK = [None, "add", 1.5, True, (), (0,), ((1, 1),), {}, math.nan]
 MOST_ELEMENTS = 40_000
 FILLER = 77  # between an operand's elements
 REFUSALS = (TypeError, ValueError, RuntimeError, IndexError, OverflowError, MemoryError)
+
+
+# Those that treat NaN and the infinities as NumPy does. tests/math/test_accuracy.py has the elementwise ones.
+TAKE_ANY_FLOAT = """Amax Amin ArgMax ArgMin ArgSort Asum Concat Contract CountNonzero CumProd CumSum Dot Gather Linear
+LogSumExp MatMul Max Mean Min Pad Prod RowMax Scatter SoftMax Sum SumPool Take Transform Variance VectorNorm""".split()
+
+
+def _large(name, *shapes, **attributes):
+    """A sample of a size at which other kernels take over: Winograd's, slices of the batch, packed panels."""
+    sample = next(sample for sample in SAMPLES if sample.name == name)
+    operands = (*(real(*shape) for shape in shapes), *sample.operands[len(shapes) :])
+    return replace(sample, operands=operands, attributes=sample.attributes | attributes)
+
+
+_THREE_BY_THREE = {"stride": (1, 1), "padding": ((1, 1), (1, 1)), "dilation": (1, 1), "groups": 1}
+LARGE = [
+    _large("Attention", (5, 2, 67, 16), (5, 2, 71, 16), (5, 2, 71, 16), (67, 71)),
+    _large("Conv", (2, 16, 23, 29), (17, 16, 3, 3), (17,), **_THREE_BY_THREE),
+    _large("ConvTranspose", (2, 16, 23, 29), (16, 17, 3, 3), (17,), **_THREE_BY_THREE, size=(23, 29)),
+    _large("ConvWeightGradient", (2, 16, 23, 29), (2, 17, 23, 29), **_THREE_BY_THREE, kernel=(3, 3)),
+    _large("Linear", (67, 257), (131, 257), (131,)),
+    _large("MatMul", (3, 2053), (2053, 5)),
+    _large("MaxPool", (5, 17, 19, 23)),
+    _large("Normalize", (67, 3, 131), (3, 1), (3, 1), axes=(0, 2)),
+    _large("Sum", (131, 3, 97)),
+]
 
 
 @dataclass(eq=False)
@@ -71,6 +97,7 @@ def placed(draw, array, plain=False, apart=False):
 def converted(array, dtype):
     """Sixteenths are exact in every floating-point type, so that no rounding moves a comparison."""
     array = np.asarray(np.round(array * 16) / 16 if array.dtype.kind == "f" else array)
+    array = array if dtype.is_floating_point else np.nan_to_num(array, posinf=9, neginf=-9)
     return np.asarray(abs(array) if dtype is fw.uint8 else array).astype(dtype.numpy)
 
 
@@ -143,6 +170,13 @@ def with_wild_indices(draw, sample):
     return _with_operands(sample, {at: _refilled(draw, wild, sample.operands[at].shape) for at in places})
 
 
+def with_special_values(draw, sample):
+    if sample.name not in TAKE_ANY_FLOAT:
+        return sample
+    x, special = sample.operands[0], draw(st.lists(st.sampled_from([math.nan, math.inf, -math.inf]), min_size=1))
+    return _with_operands(sample, {0: _refilled(draw, np.array([*special, *x.ravel()[:8]]), x.shape)})
+
+
 def _varied(draw, value):
     if isinstance(value, tuple) and value:
         at = draw(st.integers(0, len(value) - 1))
@@ -173,8 +207,15 @@ def with_junk(draw, sample):
 
 
 # In the order in which they can follow each other, with the chance of each in tenths.
-CHANGES = {resized: 5, with_more_axes: 1, with_wild_indices: 1, with_another_operand: 2, with_another_attribute: 3}
-CHANGES[with_junk] = 1
+CHANGES = {
+    resized: 5,
+    with_more_axes: 1,
+    with_wild_indices: 1,
+    with_special_values: 2,
+    with_another_operand: 2,
+    with_another_attribute: 3,
+    with_junk: 1,
+}
 
 
 def sometimes(draw, tenths):
@@ -192,7 +233,7 @@ def walk(**quick):
 
 
 def samples(names):
-    return st.sampled_from([sample for sample in SAMPLES if sample.name in names])
+    return st.sampled_from([sample for sample in SAMPLES + LARGE if sample.name in names])
 
 
 @st.composite

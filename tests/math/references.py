@@ -45,7 +45,7 @@ def take(x, index, axis):
 
 
 def scatter(x, index, source, axis, mode):
-    combine = {"set": lambda old, new: new, "add": np.add, "max": max, "min": min}[mode]
+    combine = {"set": lambda old, new: new, "add": np.add, "max": np.maximum, "min": np.minimum}[mode]
     result = x.copy()
     index, source, _ = np.broadcast_arrays(_clamped(index, x, axis), source, np.empty(_replaced(x.shape, axis, 1)))
     for place in np.ndindex(index.shape):
@@ -80,7 +80,9 @@ def windows(x, axis, size, step, dilation):
 
 
 def arg_sort(x, axis, descending, count):
-    return np.argsort(-x if descending else x, axis, kind="stable")[(slice(None),) * axis + (slice(count),)]
+    keys = np.where(np.isnan(x), 0, x), np.isnan(x)
+    order = np.lexsort([-1.0 * key for key in keys] if descending else keys, axis)
+    return order[(slice(None),) * axis + (slice(count),)]
 
 
 def search_sorted(rows, x, right):

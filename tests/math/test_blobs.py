@@ -7,6 +7,7 @@ import framework as fw
 from framework import math as M
 from framework.devices import Blob, Layout, Storage
 from framework.devices.cpu import CPUContext
+from tests.gpu.machines import opencl_with
 
 CTX = fw.device("cpu").ctx
 
@@ -84,6 +85,14 @@ def test_draws_follow_the_seed():
     call("Gaussian", 5, 0, 1, out)
     fw.manual_seed(7)
     assert fw.equal(out, fw.randn(5))
+
+
+def test_the_first_draw_on_a_device_follows_the_seed():
+    device = opencl_with()
+    fw.manual_seed(7)
+    out = fw.empty(5, device=device)
+    fw.Registry.get("math").find("Uniform").body(5, 0, 1, out.blob, device.ctx)
+    assert out.tolist() == fw.rand(5).tolist()
 
 
 def test_empty_leaves_a_blob_readable():
