@@ -18,6 +18,7 @@ from framework.onnx.operators.entries import ON_HOST, Operator
 from framework.onnx.patterns import recognise
 from framework.onnx.plan import HostMath, Plan
 from framework.onnx.reader import Reader
+from framework.onnx.validation import MOST_NESTING
 from framework.value_info import ValueInfo
 
 
@@ -96,7 +97,7 @@ class ImportedModel(Module):
     def _place(self, name: str, path: str) -> tuple[Module, str]:
         """Choose where a tensor lives. Dots make submodules, so that the state dict has the file's names."""
         owner: Module = self
-        *parents, key = [part or "_" for part in path.split(".")]
+        *parents, key = [part.replace(".", "_") or "_" for part in path.split(".", MOST_NESTING)]
         for part in parents:
             while hasattr(owner, part) and part not in owner._modules:
                 part += "_"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 from typing import Any
@@ -15,12 +15,14 @@ from framework.devices import Device
 from framework.dim import varies
 from framework.dtypes import DType
 from framework.jit.purity import Sealed
-from framework.math.dispatch import modes
+from framework.math.dispatch import Call, modes
+from framework.onnx.errors import InvalidModelError
 from framework.onnx.nodes import Graph, Node
 from framework.onnx.operators.entries import ON_HOST, HostArray, Operator, Scalar
-from framework.onnx.shape_math import as_array, run_with_dims
+from framework.onnx.shape_math import FOLDED, as_array, run_with_dims
 
 MOST_REMEMBERED = 256  # results of each piece of shape arithmetic
+MOST_HOST_BYTES = 2**26  # for one shape or setting, and for all the constants that are folded at load time
 
 Values = dict[str, Any]
 Retyping = tuple[DType, DType] | None  # the file's floating-point type, and the one that the model was cast to
@@ -31,7 +33,33 @@ def _delivered(array: np.ndarray, role: Any) -> Any:
 
 
 def _read(name: str, role: Any, values: Values) -> Any:
-    return _delivered(np.array(M.download(values[name])), role)
+    return _delivered(_Allowance().download(values[name]), role)
+
+
+class _Allowance:
+    """The tape while the host computes. It runs each call at once, for as long as the results fit."""
+
+    def __init__(self) -> None:
+        self.left = MOST_HOST_BYTES
+
+    def spend(self, nbytes: int) -> None:
+        if nbytes > self.left:
+            raise MemoryError(f"a shape or a setting in the model takes over {MOST_HOST_BYTES} bytes to compute")
+        self.left -= nbytes
+
+    def download(self, x: Any) -> np.ndarray:
+        self.spend(x.nbytes)  # A view can show far more than it holds.
+        return np.array(M.download(x))
+
+    def append(self, call: Call, operands: Sequence[Any]) -> Any:
+        self.spend(sum(layout.nbytes for layout in call.outputs))
+        return call.run(operands)
+
+    def notice(self, event: str, constant: Any = None) -> None:
+        self.spend(constant.layout.nbytes if constant else 0)
+
+    def before_check(self, index: Any, check: Callable[[], None]) -> None:
+        """The check itself follows at once."""
 
 
 class HostMath:
@@ -41,28 +69,36 @@ class HostMath:
         self.operators, self.constants = operators, constants
         self.makers: dict[str, Node] = {}
         self.order = {node: position for position, node in enumerate(graph.all_nodes())}
-        unconditional = set(graph.nodes)
+        unconditional, allowance = set(graph.nodes), _Allowance()
         for node in self.order:
             given = [name for name in node.inputs if name]
-            if node.is_repeatable and node in unconditional and all(name in constants for name in given):
-                self.compute(node, constants, {})
-            elif node.reads_only_shape or (node.is_repeatable and all(map(self.knows, given))):
+            if node.op in FOLDED and node in unconditional and all(name in constants for name in given):
+                try:
+                    self.compute(node, constants, {}, allowance)
+                    continue
+                except MemoryError:  # Then each call computes it.
+                    pass
+                except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
+                    raise InvalidModelError(f"the {node.op} node that makes {node.outputs} fails: {error}") from None
+            if node.reads_only_shape or (node.is_repeatable and all(map(self.knows, given))):
                 self.makers.update(dict.fromkeys(node.outputs, node))
 
     def knows(self, name: str) -> bool:
         return name in self.constants or name in self.makers
 
-    def compute(self, node: Node, arrays: Values, tensors: Values) -> None:
+    def compute(self, node: Node, arrays: Values, tensors: Values, tape: _Allowance) -> None:
         """Run a node now, unseen by the recorder and by export, and add its results to `arrays`."""
         operator, cpu = self.operators[node], Device("cpu")
 
         def run(inputs: Sequence[Any]) -> list[np.ndarray]:
-            pairs = zip(inputs, operator.roles, strict=True)
-            given = [
-                x if x is None else _delivered(x, role) if role in ON_HOST else M.upload(x, cpu) for x, role in pairs
-            ]
-            with modes(tape=None, listeners=[], grad_enabled=False):
-                return [np.array(M.download(x)) for _, x in operator.run(given, cpu, {})]
+            with modes(tape=tape, listeners=[], grad_enabled=False):
+                pairs = zip(inputs, operator.roles, strict=True)
+                given = [
+                    x if x is None else _delivered(x, role) if role in ON_HOST else M.upload(x, cpu)
+                    for x, role in pairs
+                ]
+                results = [x for _, x in operator.run(given, cpu, {})]
+                return [tape.download(x) for x in results]
 
         known = ChainMap(tensors if node.reads_only_shape else {}, arrays, self.constants, {"": None})
         inputs = [known[name] for name in node.inputs]
@@ -94,9 +130,9 @@ class HostValue:
     def __call__(self, values: Values) -> Any:
         key = tuple([values[name].blob.layout.shape for name in self.measured])
         if (found := self.remembered.get(key)) is None:
-            arrays = {} if self.nodes else self.host.constants
+            arrays, allowance = {} if self.nodes else self.host.constants, _Allowance()
             for node in self.nodes:
-                self.host.compute(node, arrays, values)
+                self.host.compute(node, arrays, values, allowance)
             if len(self.remembered) >= MOST_REMEMBERED:
                 self.remembered.clear()
             found = _delivered(arrays[self.name], self.role)

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
+import copy
 import os
-from collections.abc import Iterator
-from graphlib import CycleError, TopologicalSorter
+from collections import ChainMap
+from math import prod
 from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import defs, inliner, numpy_helper, shape_inference
+from onnx import defs, numpy_helper, shape_inference
 
 from framework import dtypes
+from framework.devices.blob import MOST_AXES, MOST_ELEMENTS
 from framework.onnx.errors import InvalidModelError, UnsupportedError
 from framework.onnx.nodes import Graph, Node
-from framework.onnx.operators.entries import OPERATORS
+from framework.onnx.validation import STANDARD, check_growth, entry_name, expanded
 from framework.value_info import ValueInfo
 
 OLDEST_OPSET = 7
 MOST_INFERRED_ELEMENTS = 1024  # shape inference reads only small tensors, and cannot take a model beyond 2 GB
-_STANDARD = ("", "ai.onnx")
 _PLAIN_CONSTANTS = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
 _COMPLAINTS = (
     DecodeError,
@@ -31,18 +32,7 @@ _COMPLAINTS = (
     ValueError,
 )
 
-
-def entry_name(proto: Any) -> str:
-    """The name in the registry of a node's operator."""
-    return proto.op_type if proto.domain in _STANDARD else f"{proto.domain}.{proto.op_type}"
-
-
-def all_nodes(graph: Any) -> Iterator[Any]:
-    """The NodeProtos of a graph and of the graphs inside it."""
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            yield from all_nodes(attribute.g)
+Scope = ChainMap[str, str]  # from the file's names to our own
 
 
 class Reader:
@@ -65,14 +55,15 @@ class Reader:
 
     @staticmethod
     def _parse(source: Any) -> Any:
-        if isinstance(source, onnx.ModelProto):
-            model = onnx.ModelProto()
-            model.CopyFrom(source)
+        if not isinstance(source, onnx.ModelProto):
+            model = onnx.load(source, format="protobuf")  # It refuses weight files outside the model's folder.
+            check_growth(model)
             return model
-        return onnx.load(source, format="protobuf")  # It refuses weight files outside the model's folder.
+        check_growth(source)
+        return copy.deepcopy(source)
 
     def _read(self, model: Any) -> None:
-        self.opsets = {"" if each.domain in _STANDARD else each.domain: each.version for each in model.opset_import}
+        self.opsets = {"" if each.domain in STANDARD else each.domain: each.version for each in model.opset_import}
         if not self.opsets or not model.graph.output:
             raise ValueError("It has no operator set, or no graph with outputs.")
         newest = defs.onnx_opset_version()
@@ -85,15 +76,11 @@ class Reader:
         self.inputs = self._described([each for each in model.graph.input if each.name not in stored])
         self.outputs = self._described(model.graph.output)
         for tensor in model.graph.initializer:
-            if np.prod(tensor.dims, dtype=float) > MOST_INFERRED_ELEMENTS:
+            if prod(tensor.dims[: MOST_AXES + 1]) > MOST_INFERRED_ELEMENTS:
                 self._large[tensor.name] = self._array(tensor)
                 for field in ("raw_data", "float_data", "double_data", "int32_data", "int64_data"):
                     tensor.ClearField(field)
-        if not model.functions:
-            _check_order(model.graph, set())  # first, because its message is the clearer one
-        model = _expanded(model, self.opsets)
-        _check_order(model.graph, set())
-        self.graph = self._graph(model.graph, {"": ""})
+        self.graph = self._graph(expanded(model, self.opsets).graph, ChainMap({"": ""}))
 
     def _described(self, protos: Any) -> list[ValueInfo]:
         described = []
@@ -115,18 +102,20 @@ class Reader:
             raise ValueError(f"The data of '{tensor.name}' does not fit its shape: {error}") from None
         if array.dtype.name not in dtypes.BY_NAME:
             self.lacking.append(f"tensors of {array.dtype.name}")
+        if array.ndim > MOST_AXES or prod(size or 1 for size in array.shape) > MOST_ELEMENTS:
+            raise ValueError(f"The tensor '{tensor.name}' has too many axes, or too large ones: {array.shape}.")
         return array
 
-    def _define(self, name: str, scope: dict[str, str]) -> str:
+    def _define(self, name: str, scope: Scope) -> str:
         if name:
             scope[name] = name
             while scope[name] in self._names:
-                scope[name] += "'"
+                scope[name] += f"'{len(self._names)}"
             self._names.add(scope[name])
         return scope[name]
 
-    def _graph(self, proto: Any, outer: dict[str, str]) -> Graph:
-        scope, stored = dict(outer), {tensor.name for tensor in proto.initializer}
+    def _graph(self, proto: Any, outer: Scope) -> Graph:
+        scope, stored = outer.new_child(), {tensor.name for tensor in proto.initializer}
         if proto.sparse_initializer:
             raise UnsupportedError("the model has sparse weights, which cannot be loaded; store them densely")
         inputs = [self._define(each.name, scope) for each in proto.input if each.name not in stored]
@@ -143,11 +132,11 @@ class Reader:
                 ((kind, value),) = attributes.items()
                 self.constants[outputs[0]] = np.asarray(value, _PLAIN_CONSTANTS.get(kind))
             else:
-                opset = self.opsets.get("" if node.domain in _STANDARD else node.domain, 0)
+                opset = self.opsets.get("" if node.domain in STANDARD else node.domain, 0)
                 nodes.append(Node(entry_name(node), operands, outputs, attributes, opset))
         return Graph(nodes, inputs, [scope[each.name] for each in proto.output])
 
-    def _attribute(self, proto: Any, scope: dict[str, str]) -> Any:
+    def _attribute(self, proto: Any, scope: Scope) -> Any:
         value = onnx.helper.get_attribute_value(proto)
         readers: dict[int, Any] = {
             proto.STRING: bytes.decode,
@@ -156,60 +145,3 @@ class Reader:
             proto.GRAPH: lambda graph: self._graph(graph, scope),
         }
         return readers[proto.type](value) if proto.type in readers else value
-
-
-def _check_order(graph: Any, outer: set[str]) -> None:
-    known = outer | {"", *(each.name for each in [*graph.input, *graph.initializer])}
-    known.update(each.values.name for each in graph.sparse_initializer)
-    for node in graph.node:
-        for name in node.input:
-            if name not in known:
-                late = any(name in other.output for other in graph.node)
-                reason = (
-                    "before it is made: the graph has a cycle, or is out of order" if late else "that nothing makes"
-                )
-                raise ValueError(f"A {node.op_type} node uses a value '{name}' {reason}.")
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                _check_order(attribute.g, known)
-        for name in filter(None, node.output):
-            if name in known:
-                raise ValueError(f"The value '{name}' is made twice.")
-            known.add(name)
-    for output in graph.output:
-        if output.name not in known:
-            raise ValueError(f"Nothing makes the output '{output.name}'.")
-
-
-def _check_attributes(model: Any, opsets: dict[str, int]) -> None:
-    """Also state the defaults of an operator without an entry, since its definition may refer to them."""
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = model.ir_version, opsets
-    for node in all_nodes(model.graph):
-        if node.domain == "" and defs.has(node.op_type) and not any(each.HasField("g") for each in node.attribute):
-            onnx.checker.check_node(node, context)
-            known = defs.get_schema(node.op_type, opsets[""]).attributes if _lacks_entry(node) else {}
-            absent = sorted(known.keys() - {each.name for each in node.attribute})
-            node.attribute.extend(known[name].default_value for name in absent if known[name].default_value.name)
-
-
-def _expanded(model: Any, opsets: dict[str, int]) -> Any:
-    """Check types and shapes, and spell out each operator that has no entry but is defined in terms of others."""
-    calls = {(each.domain, each.name): {(x.domain, x.op_type) for x in all_nodes(each)} for each in model.functions}
-    try:
-        TopologicalSorter(calls).prepare()
-    except CycleError as error:
-        raise ValueError(f"Its functions call each other in a cycle: {error.args[1]}.") from None
-    _check_attributes(model, opsets)
-    model.graph.ClearField("value_info")  # Tools that edit a graph leave these stale.
-    model = shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
-    while missing := sorted({(x.domain, x.op_type) for x in all_nodes(model.graph) if _lacks_entry(x)}):
-        inlined = inliner.inline_selected_functions(model, missing, inline_schema_functions=True)
-        if inlined.graph.node == model.graph.node:
-            break
-        model = shape_inference.infer_shapes(inlined)  # Some definitions depend on their operands' types.
-    return model
-
-
-def _lacks_entry(node: Any) -> bool:
-    return entry_name(node) != "Constant" and entry_name(node) not in OPERATORS

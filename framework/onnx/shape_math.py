@@ -33,6 +33,12 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Sub": operator.sub,
     "Where": lambda test, a, b: a if test else b,
 } | {op: getattr(operator, name) for op, name in _TESTS.items()}
+# Their work is no more than what they write, so they are safe to fold.
+FOLDED = {
+    *_MOVES,
+    *_ELEMENTWISE,
+    *"CastLike ConstantOfShape Pow Range Reciprocal ReduceProd Shape Size Sqrt Trilu".split(),
+}
 
 
 def as_array(numbers: Sequence[Any], shape: Sequence[int], dtype: np.dtype[Any]) -> np.ndarray:

@@ -216,7 +216,8 @@ class _Tracer:
         pieces = None
         if not is_whole or function.name in FIRST_RESULT_ONLY:
             pieces = self._in_pieces(function, operands, attributes)
-            if self.writes != writes and not is_whole:
+            # Attention's own definition cuts a long sequence into blocks, which a variable one does not allow.
+            if function is M.Attention or (self.writes != writes and not is_whole):
                 return pieces
         returned = function.dispatch(args)  # Results keep the strides and the aliasing that they always have.
         blobs = [x.blob for x in tensors_in(returned)]
