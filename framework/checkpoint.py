@@ -41,6 +41,7 @@ _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "path": (Path, str, Path),
 }
 _READABLE = {"BOOL", "BF16", "F16", "F32", "F64", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64"}
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
 _PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")  # torch.save zips its pickle
 
 
@@ -57,11 +58,7 @@ def save(obj: Any, f: File) -> None:
 
     writer = _Writer()
     structure = json.dumps(writer.encode(obj, ()), separators=(",", ":"))
-    if len(structure) > MAX_STRUCTURE_BYTES:
-        raise ValueError(
-            f"The lists and strings to save take {len(structure):,} bytes, over the limit of "
-            f"{MAX_STRUCTURE_BYTES:,}; turn long lists of numbers into tensors"
-        )
+    _check_size(len(structure), MAX_STRUCTURE_BYTES, "bytes of JSON")
     metadata = {
         "format": "pt",  # Hugging Face asks for it
         VERSION_KEY: str(VERSION),
@@ -94,6 +91,11 @@ def load(
         return _read(path, "the stream", map_location)
 
 
+def _check_size(size: int, limit: int, unit: str) -> None:
+    if size > limit:
+        raise ValueError(f"The object is over the limit of {limit:,} {unit}; turn long lists and texts into tensors")
+
+
 def _checksum(array: np.ndarray, before: int) -> int:
     """Extend a CRC by an array. Its words are summed first, because a CRC of them all would double a load's time."""
     content = array.reshape(-1).view(np.uint8)
@@ -108,7 +110,7 @@ class _Writer:
     def __init__(self) -> None:
         self.arrays: dict[str, np.ndarray] = {}
         self.first_names: dict[Any, str] = {}  # by a tensor's place in memory
-        self.items = self.checksum = 0
+        self.items = self.characters = self.checksum = 0
 
     def encode(self, value: Any, keys: tuple[Any, ...]) -> Any:
         """The JSON for `value`, which `keys` lead to."""
@@ -119,7 +121,9 @@ class _Writer:
         if isinstance(value, np.ndarray | np.generic):
             if value.dtype.kind in "biu" or value.dtype.name in dtypes.BY_NAME:
                 return {"array" if isinstance(value, np.ndarray) else "scalar": self.array(value, keys)}
-        if value is None or isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value)):
+        if isinstance(value, str):
+            return self.text(value)
+        if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
             return value
         for tag, kind in _SEQUENCES.items():
             if isinstance(value, kind):
@@ -130,16 +134,21 @@ class _Writer:
                 return {tag: [[self.encode(part, (*keys, pair[0])) for part in pair] for pair in pairs]}
         for tag, (kind, write, _) in _AS_TEXT.items():
             if isinstance(value, kind):
-                return {tag: write(value)}
+                return {tag: self.text(write(value))}
         place = "".join(f"[{key!r}]" for key in keys)
         advice = "its state_dict()" if hasattr(value, "state_dict") else "plain values"
         raise TypeError(f"Cannot save obj{place}, a {type(value).__name__}: checkpoints hold no pickles; save {advice}")
 
     def counted(self, container: Any) -> Any:
+        """Sizes are checked on the way, because an object that repeats its parts is small until it is written out."""
         self.items += len(container)
-        if self.items > MAX_ITEMS:
-            raise ValueError(f"The items to save are over the limit of {MAX_ITEMS:,}; turn long lists into tensors")
+        _check_size(self.items, MAX_ITEMS, "items")
         return container
+
+    def text(self, text: str) -> str:
+        self.characters += len(text)
+        _check_size(self.characters, MAX_STRUCTURE_BYTES, "bytes of JSON")
+        return text
 
     def array(self, array: Any, keys: tuple[Any, ...]) -> str:
         """Put an array under its dotted keys, so that a state dict keeps its names for other readers."""
@@ -148,7 +157,7 @@ class _Writer:
             name += f"#{len(self.arrays)}"
         self.arrays[name] = np.asarray(array, array.dtype.newbyteorder("="), order="C")  # safetensors ignores strides
         self.checksum = _checksum(self.arrays[name], self.checksum)
-        return name
+        return self.text(name)
 
     def tensor(self, tensor: Tensor, keys: tuple[Any, ...]) -> list[Any]:
         name, blob = self.array(M.download(tensor), keys), tensor.blob
@@ -193,7 +202,11 @@ class _Reader:
             raise CheckpointError(f"its format version is {version!r:.20}, not {VERSION}; upgrade fusegrad")
         if len(structure) > MAX_STRUCTURE_BYTES:
             raise CheckpointError(f"its structure is over the limit of {MAX_STRUCTURE_BYTES:,} bytes")
-        result = self.decode(json.loads(structure), 0)
+        try:
+            tree = json.loads(structure)
+        except RecursionError:
+            raise CheckpointError(_TOO_DEEP) from None
+        result = self.decode(tree, 0)
         checksum = str(zlib.crc32(structure.encode(), self.checksum))
         if metadata.get(CHECKSUM_KEY, checksum) != checksum:
             raise CheckpointError("its checksum does not match, so it was damaged or edited after it was saved")
@@ -201,7 +214,7 @@ class _Reader:
 
     def decode(self, node: Any, depth: int) -> Any:
         if depth > MAX_DEPTH:
-            raise CheckpointError(f"it is nested more than {MAX_DEPTH} deep")
+            raise CheckpointError(_TOO_DEEP)
         if not isinstance(node, dict | list):
             return node
         match list(node.items()) if isinstance(node, dict) else None:

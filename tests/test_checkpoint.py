@@ -170,7 +170,7 @@ def test_a_file_cut_off_anywhere_is_refused(path):
     ("structure", "version", "message"),
     [
         ("1", "2", "format version is '2'"),
-        ("[" * 100_000, "1", "damaged"),
+        ("[1", "1", "damaged"),
         ('{"list":[' * 150 + "]}" * 150, "1", "nested more than 100"),
         ('{"list": [{"array": "a"}, {"array": "a"}]}', "1", "damaged"),
         ('{"eval": "1"}', "1", "damaged"),
