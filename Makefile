@@ -5,7 +5,7 @@ VENV ?= .venv
 DEVICE ?= cpu
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-devices test-oclgrind test-nvrtc test-mpi parity onnx bench lint docs
+.PHONY: demo test test-devices test-oclgrind test-nvrtc test-mpi test-wheel test-git test-oldest test-newest parity onnx bench lint docs
 .PRECIOUS: $(VENV)/installed-%
 
 demo: $(VENV)/installed-examples
@@ -33,6 +33,19 @@ test-nvrtc: $(VENV)/installed-test $(VENV)/installed-nvrtc
 # Real jobs of two and three ranks, which `make test` skips where there is no MPI.
 test-mpi: $(VENV)/installed-test $(VENV)/installed-mpich
 	FUSEGRAD_TEST_REQUIRE=mpi $(BIN)/python -m pytest tests/distributed $(ARGS)
+
+# A training script, the command line and mypy, on a copy installed from a wheel or from the last commit.
+test-wheel test-git: test-%: $(VENV)/installed-lint
+	.ci/check_install $* $(BIN)/python
+
+# The suite on the lower bounds of pyproject.toml, and on the latest releases. Each makes its environment anew, from the
+# Python that you name: make test-oldest PYTHON=python3.11; make test-newest PYTHON=python3.15
+PINS_oldest = $(shell grep -o '"[a-z][A-Za-z_-]*>=[0-9.]*"' pyproject.toml | sed 's/"//g; s/>=/==/')
+test-oldest test-newest: test-%:
+	$(PYTHON) -m venv --clear $(VENV)-$*
+	printf '%s\n' $(PINS_$*) > $(VENV)-$*/pins.txt
+	$(VENV)-$*/bin/python -m pip install --quiet --constraint $(VENV)-$*/pins.txt --editable ".[test]"
+	$(VENV)-$*/bin/python -m pytest --ignore tests/parity $(ARGS)
 
 parity: $(VENV)/installed-test $(VENV)/installed-parity
 	$(BIN)/python -c "import torch"
