@@ -1,7 +1,10 @@
 """Elementwise formulas of several steps, which eager code runs as one."""
 
-from framework.math.arithmetic import Exp, Log1p, Maximum, Minimum, Sigmoid, Where
+from framework.kernels.expr import maximum, select
+from framework.kernels.functions import exp, log1p
+from framework.math.arithmetic import Sigmoid
 from framework.math.operand import Operand
+from framework.math.pointwise import elementwise
 from framework.math.records import composite
 
 
@@ -23,13 +26,13 @@ def AddScaled(in1: Operand, in2: Operand, alpha: Operand) -> Operand:
     return in1 + alpha * in2
 
 
-@composite
-def LogAddExp(in1: Operand, in2: Operand) -> Operand:
-    """Compute log(exp(in1) + exp(in2)) without overflow."""
-    larger = Maximum(in1, in2)
-    gap = Minimum(in1, in2) - larger
-    return larger + Log1p(Exp(Where(gap == gap, gap, 0)))  # equal infinities have no gap
-
+LogAddExp = elementwise(
+    "LogAddExp",
+    "Compute log(exp(in1) + exp(in2)) without overflow.",
+    lambda in1, in2: maximum(in1, in2) + log1p(exp(select(in1.eq(in2), 0, -abs(in1 - in2)))),  # infinities may be equal
+    gradient=lambda g, in1, in2: (g * Sigmoid(in1 - in2), g * Sigmoid(in2 - in1)),
+    result="float",
+)
 
 AddProduct.differentiate(
     (
@@ -40,4 +43,3 @@ AddProduct.differentiate(
     )
 )
 AddScaled.differentiate((lambda g: g, lambda g, alpha: g * alpha, lambda g, in2: g * in2))
-LogAddExp.differentiate(lambda g, in1, in2: (g * Sigmoid(in1 - in2), g * Sigmoid(in2 - in1)))

@@ -7,6 +7,7 @@ from typing import Any
 from framework.math.arithmetic import ReLU, ReLUBackward, Sigmoid, Tanh, Where
 from framework.math.copies import Concat, zeros
 from framework.math.loops import scan
+from framework.math.normalization import check_floating
 from framework.math.operand import Operand
 from framework.math.products import Linear, check_same_type, transposed, weight_gradient
 from framework.math.records import Composite, composite
@@ -46,6 +47,7 @@ def _or_zeros(grad: Maybe, like: Operand) -> Any:
 
 
 def _check(name: str, gates: int, x: Operand, w_ih: Operand, w_hh: Operand, active: Maybe, *states: Operand) -> None:
+    check_floating(name, x)
     check_same_type(name, x, w_ih, w_hh, *states)
     if x.ndim != 3 or x.shape[0] == 0 or x.shape[2:] != w_ih.shape[1:]:
         raise RuntimeError(

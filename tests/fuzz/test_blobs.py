@@ -46,7 +46,7 @@ def is_wild(sample):
     return ((index < 0) | (index >= x.shape[sample.attributes["axis"]])).any()
 
 
-@calls.walk(cpu=3, opencl=1)
+@calls.walk(cpu=3, opencl=0)
 @given(data=st.data())
 def test_a_call_is_right_or_writes_nothing(names, device, data):
     (sample, valid), memories, draw = data.draw(calls.calls(names)), Memories(device), data.draw

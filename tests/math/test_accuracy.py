@@ -144,6 +144,11 @@ def test_narrow_floats_round_to_even(dtype):
     np.testing.assert_array_equal(values(M.CastCopy(fw.tensor(x), dtype)), x.astype(dtype.numpy).astype(np.float32))
 
 
+def test_log_add_exp_of_unsigned_integers():
+    a, b = np.array([[1, 200, 7], [3, 0, 7]], np.uint8)
+    np.testing.assert_allclose(values(M.LogAddExp(fw.tensor(a), fw.tensor(b))), np.logaddexp(a * 1.0, b), rtol=1e-6)
+
+
 def test_halves():
     x = fw.tensor([-2.5, -1.5, -0.5, 0.49999997, 0.5, 1.5, 2.5, 8388609.0])
     assert M.Round(x).tolist() == [-3, -2, -1, 0, 1, 2, 3, 8388609]

@@ -19,6 +19,7 @@ REFUSALS = {
     "M.Pad(x, 0, ((1, 1), (1,)))": (TypeError, "widths"),
     "M.SoftMax(x, -1)": (IndexError, "axes count from 0"),
     "M.Mean(x, (2,))": (IndexError, "axis 2"),
+    "M.RNN(x[None].long(), x, x, x, None, None, None, False, 'relu')": (RuntimeError, "floating-point"),
     "M.Sum(x, axis=0)": (TypeError, r"takes \(in1, axes\)"),
     "M.Reshape(x, (1,) * 31 + (2, 3))": (RuntimeError, "at most 32 dimensions"),
     "M.Expand(x, (2**55, 2, 3))": (RuntimeError, r"the most is 2\*\*56"),
