@@ -56,13 +56,14 @@ def slice_range(part: slice, size: int) -> tuple[int, int, int]:
     step = 1 if part.step is None else as_int(part.step)
     if step == 0:
         raise ValueError("slice step cannot be zero")
-    first, last = (0, size) if step > 0 else (size - 1, -1)
 
-    def edge(bound: Any, absent: int) -> Any:
+    def edge(bound: Any, absent: int, limit: Any) -> Any:
+        """Clipped on one side only, which keeps formulas short: past the other, the count is 0 anyway."""
         if bound is None:
             return absent
         is_negative = smaller(larger(-as_int(bound), 0), 1)
-        return smaller(larger(as_int(bound) + size * is_negative, smaller(first, last)), larger(first, last))
+        return limit(as_int(bound) + size * is_negative, absent)
 
-    start = edge(part.start, first)
-    return start, larger(-((start - edge(part.stop, last)) // step), 0), step
+    start = edge(part.start, 0, larger) if step > 0 else edge(part.start, size - 1, smaller)
+    stop = edge(part.stop, size, smaller) if step > 0 else edge(part.stop, -1, larger)
+    return start, larger(-((start - stop) // step), 0), step

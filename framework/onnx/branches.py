@@ -19,6 +19,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from framework.devices import blob
+from framework.dim import varies
 from framework.math.dispatch import local
 from framework.math.source_lines import _LIBRARY as LIBRARY
 from framework.math.source_lines import Line
@@ -87,7 +88,9 @@ class Judge:
         key = formula.key, is_users, is_shape_rule, is_shortcut and (frame.f_code, frame.f_lineno)
         if key not in self.asked:
             question = Question(formula, _users_line(), is_users, is_shortcut, not (is_shortcut or is_shape_rule))
-            question.answer = self.forced[key] if key in self.forced else not is_shortcut and formula.at(self.example)
+            # To save a run, two sizes that a shape rule finds equal, and not by chance, count as equal.
+            is_asked = not is_shortcut or (is_shape_rule and all(map(varies, formula.operands)) and _has_room(formula))
+            question.answer = self.forced[key] if key in self.forced else is_asked and formula.at(self.example)
             self.asked[key] = question
         return self.asked[key].answer
 
@@ -127,9 +130,10 @@ class Judge:
 def for_all_sizes(model: Model, example: dict[str, int]) -> Any:
     """The graph that `model` gives at every size at which it gives one."""
     judge, graph = _first_run(model, example)
-    for question in judge.asked.values():
-        if question.formula.op == "==" and question.answer:
-            _check_room(question, judge.example)
+    for each in judge.asked.values():
+        if each.formula.op == "==" and each.answer and not _has_room(each.formula):
+            what = f"the model needs `{each.formula}`, so it has a size as a plain integer"
+            raise refusal(each.formula.names, each.line, what)
     waiting = [(each, judge.forced | {key: not each.answer}) for key, each in judge.asked.items() if each.is_open]
     for _ in range(len(waiting) + MOST_COMBINATIONS):
         if not waiting:
@@ -196,12 +200,9 @@ def _points(example: Point, name: str) -> list[Point]:
     return alone + [tuple((each, n * times) for each, n in example) for times in (2, 3)]
 
 
-def _check_room(question: Question, example: Point) -> None:
-    """Refuse an equality that the model needs, if it leaves a named size no other value."""
-    for name in question.formula.names:
-        if sum(map(question.formula.at, _points(example, name))) < 2:
-            what = f"the model needs `{question.formula}`, so it has the size as a plain integer"
-            raise refusal([name], question.line, what)
+def _has_room(equality: Formula) -> bool:
+    """Whether an equality leaves each named size other values than the example's."""
+    return all(sum(map(equality.at, _points(equality.judge.example, name))) > 1 for name in equality.names)
 
 
 def may_be_equal(stated: Any, found: Any) -> bool:

@@ -8,11 +8,12 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property, reduce
+from itertools import permutations
 from numbers import Integral, Real
 from typing import Any
 
 from framework.devices.blob import MOST_ELEMENTS
-from framework.dim import Dim, varies
+from framework.dim import Dim, larger, varies
 
 Product = tuple[int, ...]  # the keys of its factors, sorted
 Terms = dict[Product, int]  # a polynomial: the coefficient of each product
@@ -87,7 +88,7 @@ def _polynomial(judge: Any, terms: Iterable[tuple[Product, int]]) -> Any:
     (first, *others), coefficients = kept, kept.values()
     if not others and len(first) == 1 and 1 in coefficients:
         return judge.factors[first[0]]
-    return Size(judge, "sum", terms=kept)
+    return judge.factors[Size(judge, "sum", terms=kept).key]  # The first of its kind may know its bounds.
 
 
 def _add(judge: Any, a: Any, b: Any) -> Any:
@@ -190,7 +191,10 @@ class Formula(Dim):
             elif self.op == "sum":
                 value = sum(c * math.prod(x.at(point) for x in factors) for c, factors in self.summands())
             else:
-                value = _OPERATIONS[self.op](*(value_at(x, point) for x in self.operands))
+                try:
+                    value = _OPERATIONS[self.op](*(value_at(x, point) for x in self.operands))
+                except (ArithmeticError, ValueError):  # The model fails at this point.
+                    value = math.nan
             self._values[point] = value
         return self._values[point]
 
@@ -247,6 +251,11 @@ class Formula(Dim):
         for low, high in (a, b), (b, a):
             if least(high - low) >= 0:
                 return low if choice is min else high
+        # max(max(t - 2, 0) - 2, 0) is max(t - 4, 0), so a run of slices keeps a short formula.
+        for inner in (size for c, size in self.choices() if c == 1 and size.op == choice.__name__ == "max"):
+            for kept, dropped in permutations(self - inner + x for x in inner.operands):
+                if least(other - dropped) >= 0:
+                    return larger(kept, other)
         return Size(self.judge, choice.__name__, a, b)
 
     def __neg__(self) -> Any:
@@ -312,9 +321,14 @@ class Size(Formula):
         summands = self.summands()
         found = sum(reduce(_product_range, (x._range for x in factors), (c, c))[0] for c, factors in summands)
         # A lone min or max is one of its operands, which may cancel other terms: t - min(t, 9) is never negative.
-        choices = [(c, xs[0]) for c, xs in summands if len(xs) == 1 and xs[0].op in ("min", "max")]
-        if not choices or len(summands) == 1 or len(choices) > 3:
-            return found
-        c, chosen = choices[0]
-        cases = [least(self + c * (x - chosen)) for x in chosen.operands]
-        return max(found, max(cases) if (chosen.op == "max") == (c > 0) else min(cases))
+        for c, chosen in self.choices():
+            inner = {key for x in chosen.operands for product in _terms(x) for key in product}
+            if any(inner.intersection(product) for product in self.terms):
+                cases = [least(self + c * (x - chosen)) for x in chosen.operands]
+                return max(found, max(cases) if (chosen.op == "max") == (c > 0) else min(cases))
+        return found
+
+    def choices(self) -> list[tuple[int, Size]]:
+        """The terms that are a multiple of one min or max."""
+        terms = [(c, self.judge.factors[product[0]]) for product, c in _terms(self).items() if len(product) == 1]
+        return [(c, size) for c, size in terms if size.op in ("min", "max")]

@@ -181,7 +181,7 @@ class _Tracer:
         self.trace, self.weights = Trace(list(self.results.values())), weights
         self.names = {tensor.blob: name for name, tensor in weights.items()}
         self.views: dict[Blob, _Viewing] = {}
-        self.views_by_storage: dict[Storage, list[Blob]] = {}
+        self.views_by_storage: dict[Storage, list[Blob]] = {}  # those that have a Value
         self.stored: set[Storage] = set()
         self.writes = 0
 
@@ -191,6 +191,7 @@ class _Tracer:
         if blob in self.views:
             with modes(listeners=[self]):
                 self.results[blob] = self.result_of(self.views[blob].of(wrap(self.views[blob].parent)).blob)
+            self.views_by_storage.setdefault(blob.storage, []).append(blob)
         elif blob.storage.tape is _Unknown:
             raise ExportError("the model uses a gradient, or a tensor that an earlier call of it left behind")
         else:
@@ -254,7 +255,7 @@ class _Tracer:
         with listening(self):
             updated = self.result_of(_overwritten(wrap(base), chain[::-1], target, value).blob)
         M.Assign.dispatch((target, value))
-        for view in self.views_by_storage.get(base.storage, ()):
+        for view in self.views_by_storage.pop(base.storage, ()):
             self.results.pop(view, None)
         self.results[base], self.writes = updated, self.writes + 1
 

@@ -59,6 +59,18 @@ def test_the_file_is_right_at_every_size(name, tmp_path):
         assert_runs_alike(model, path, real(*shape), tolerance=1e-4)
 
 
+def test_a_large_example_takes_none_of_the_fast_paths_for_its_size(tmp_path):
+    filters = fw.randn(16, 16, 3, 3) / 12
+
+    def model(x):
+        tokens = F.conv2d(x, filters, padding=1).flatten(2).mT
+        return F.scaled_dot_product_attention(tokens, tokens, tokens, is_causal=True)
+
+    image = fw.ValueInfo("x", fw.TensorType(fw.float32, ("batch", 16, "height", "width")))
+    fw.onnx.export(model, fw.randn(4, 16, 32, 32), tmp_path / "model.onnx", [image])
+    assert_runs_alike(model, tmp_path / "model.onnx", real(1, 16, 5, 3), tolerance=1e-4)
+
+
 def ignoring(error, attempt, otherwise):
     try:
         return attempt()
