@@ -49,6 +49,11 @@ class Interrupts:
         if not self._held:
             self._handler(number, frame)
 
+    def stop(self) -> bool:
+        """Whether to give up the work at hand for a Ctrl-C. Other handlers wait, since they may read its results."""
+        self.stopped = self.may_stop and self._handler is signal.default_int_handler
+        return self.stopped
+
     def deliver(self) -> None:
         if self._held and threading.current_thread() is threading.main_thread():
             self._held = False
@@ -62,6 +67,6 @@ def _never(frame: FrameType | None) -> bool:
 def poll() -> None:
     """Raise the KeyboardInterrupt that is held back, if any. For long work that has not changed any state yet."""
     block = signal.getsignal(signal.SIGINT)
-    if type(block) is Interrupts and block.may_stop and block._handler is signal.default_int_handler:
-        block.stopped = block._held and threading.current_thread() is threading.main_thread()
+    on_main = threading.current_thread() is threading.main_thread()
+    if type(block) is Interrupts and block._held and on_main and block.stop():
         block.deliver()

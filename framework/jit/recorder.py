@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import struct
 import threading
 from collections.abc import Callable, Sequence
@@ -14,11 +13,10 @@ from framework.devices.interrupts import Interrupts
 from framework.dtypes import uint8
 from framework.graph.lower import CheckFailedError
 from framework.graph.tape import Tape
-from framework.jit.handlers import may_be_caught
+from framework.jit.late_errors import NeverComputed, forget_gradients, may_be_caught
 from framework.jit.programs import Programs, Run
 from framework.jit.unfused import run_unfused
 from framework.math.dispatch import Call, local, modes, snapshot
-from framework.math.operand import Operand
 from framework.math.source_lines import Line, users_line
 
 MOST_ENTRIES = 20_000  # a longer tape is run in pieces, which bounds the time to compile each
@@ -43,26 +41,6 @@ class Journal:
     def note_check(self) -> None:
         self.outlasting += [old for owner, old in self.grads if owner._grad is old]
         self.grads = []
-
-
-class NeverComputed:
-    """Takes the place of the tape for the storages of a failed step, so that every use of them raises."""
-
-    def __init__(self, error: BaseException) -> None:
-        self.cause = f"{type(error).__name__}: {error}".removesuffix(": ")
-
-    def flush(self) -> None:
-        raise RuntimeError(
-            f"this tensor was never computed, because the compiled step that made it failed ({self.cause}); "
-            "make it again"
-        )
-
-
-def _forget_gradients(failure: NeverComputed) -> None:
-    """Eager code would not have set them, and training must be able to go on. Nothing else lists their owners."""
-    for found in gc.get_objects():
-        if issubclass(type(found), Operand) and found._grad is not None and found._grad.blob.storage.tape is failure:
-            found._grad = None
 
 
 class Recorder(Tape):
@@ -106,12 +84,12 @@ class Recorder(Tape):
         """Whether state is about to be written, or the framework is in the middle of something other than a build."""
         while frame is not None and frame.f_code is not Recorder.call.__code__:
             if frame.f_code is Programs.build.__code__:
-                self._interrupts.stopped = self._interrupts.may_stop
-                return not self._interrupts.stopped
+                return not self._interrupts.stop()
             if frame.f_code in (Recorder.append.__code__, Recorder.flush.__code__):
                 return True
             frame = frame.f_back
-        return (local.state.tape is not self and bool(self.entries)) or any(slot < 0 for slot in self.written)
+        is_updating = any(slot < 0 for slot in self.written) or not self._interrupts.may_stop
+        return is_updating or (local.state.tape is not self and bool(self.entries))
 
     def notice(self, event: str, constant: Blob | None = None) -> None:
         if self.journal is not None and constant is not None:
@@ -195,7 +173,7 @@ class Recorder(Tape):
                     if blob.storage.tape is self:
                         blob.storage.tape = None
                 if failure is not None:
-                    _forget_gradients(failure)
+                    forget_gradients(failure)
         if self._unfused >= MOST_UNFUSED and reason is _READ and local.state.tape is self:
             local.state.tape = None
         # A step that is cut anywhere but at a read may be in the middle of its update.

@@ -1,14 +1,36 @@
-"""Finds out whether a step stands ready to catch an error, which must then be raised on its own line."""
+"""Errors that come only when a step's program runs: what they leave behind, and when they must not wait."""
 
 from __future__ import annotations
 
 import dis
+import gc
 import sys
 from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any
 
 from framework.jit.watch import Trust, trust_in
+from framework.math.operand import Operand
+
+
+class NeverComputed:
+    """Takes the place of the tape for the storages of a failed step, so that every use of them raises."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.cause = f"{type(error).__name__}: {error}".removesuffix(": ")
+
+    def flush(self) -> None:
+        raise RuntimeError(
+            f"this tensor was never computed, because the compiled step that made it failed ({self.cause}); "
+            "make it again"
+        )
+
+
+def forget_gradients(failure: NeverComputed) -> None:
+    """Eager code would not have set them, and training must be able to go on. Nothing else lists their owners."""
+    for found in gc.get_objects():
+        if issubclass(type(found), Operand) and found._grad is not None and found._grad.blob.storage.tape is failure:
+            found._grad = None
 
 
 @lru_cache(4096)
