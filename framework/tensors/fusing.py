@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from framework.math.dispatch import local
+from framework.math.dispatch import is_tracked, local
 from framework.math.records import Composite
 
 
@@ -19,7 +19,7 @@ def fused(definition: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(definition)
     def function(*operands: Any, **attributes: Any) -> Any:
         state = local.state
-        if state.tape is None and not state.listeners:
+        if state.tape is None and not state.listeners and not is_tracked(*operands):
             return composite.dispatch((*operands, *map(attributes.__getitem__, names)))
         return definition(*operands, **attributes)
 

@@ -62,8 +62,6 @@ def _item(item: Any, input: Tensor) -> Any:
     """One part of an index as an int, a slice, None, an ellipsis, a tensor of integers or a mask."""
     if type(item) in _BASIC or (isinstance(item, Dim) and isinstance(item, int)):
         return item
-    if isinstance(item, np.integer):
-        return int(item)
     if isinstance(item, (list, tuple, range, np.ndarray, bool, np.bool_)):
         untyped = isinstance(item, (list, tuple, range)) and not item
         item = tensor(item, dtype=dtypes.int64 if untyped else None, device=input.device)

@@ -68,12 +68,16 @@ def _pair(plan: Callable[..., tuple[Any, ...]]) -> tuple[Callable[..., Tensor], 
     return function, method
 
 
-def _alpha(alpha: Any, input: Value, other: Value) -> Any:
-    """A factor, which may not widen the result."""
-    category = max(dtype_of_number(input).category, dtype_of_number(other).category)
-    if isinstance(alpha, float) and category < 2:
-        raise RuntimeError(f"integer tensors take an integer alpha, got {alpha}; call .float() first")
-    return alpha if category else bool(alpha)
+def _unwidening(factor: Any, scaled: Any, *others: Any) -> tuple[Any, Any]:
+    """A tensor and its factor, in types that leave the result's type to the tensors alone."""
+    if not isinstance(scaled, M.Operand) or scaled.dtype.is_floating_point or isinstance(factor, M.Operand):
+        return scaled, factor
+    dtype = functools.reduce(dtypes.promote_types, map(dtype_of_number, (scaled, *others)))
+    if dtype.is_floating_point:
+        return cast(scaled, dtype), factor  # type: ignore[arg-type]
+    if factor % 1:
+        raise RuntimeError(f"integer tensors take a whole factor, got {factor}; call .float() first")
+    return scaled, int(factor) if dtype.category else bool(factor)
 
 
 def _bound(bound: Any, input: Tensor) -> Any:
@@ -83,7 +87,7 @@ def _bound(bound: Any, input: Tensor) -> Any:
 
 def _add(input: Value, other: Value, *, alpha: Number = 1) -> tuple[Any, ...]:
     """input + alpha * other."""
-    return (M.Add, other) if type(alpha) is int and alpha == 1 else (AddScaled, other, _alpha(alpha, input, other))
+    return (M.Add, other) if type(alpha) is int and alpha == 1 else (AddScaled, *_unwidening(alpha, other, input))
 
 
 def _addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Value = 1) -> tuple[Any, ...]:
@@ -93,8 +97,8 @@ def _addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Value = 
 
 def _addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Value = 1) -> tuple[Any, ...]:
     """input + value * tensor1 * tensor2."""
-    whole = isinstance(value, float) and not any(each.dtype.is_floating_point for each in (input, tensor1, tensor2))
-    return AddProduct, tensor1, tensor2, int(value) if whole else value
+    tensor1, value = _unwidening(value, tensor1, input, tensor2)
+    return AddProduct, tensor1, tensor2, value
 
 
 def _clamp(input: Tensor, min: Value | None = None, max: Value | None = None) -> tuple[Any, ...]:
@@ -127,7 +131,7 @@ def _lerp(input: Tensor, end: Tensor, weight: Value) -> tuple[Any, ...]:
 
 def _sub(input: Value, other: Value, *, alpha: Number = 1) -> tuple[Any, ...]:
     """input - alpha * other."""
-    return (M.Sub, other) if type(alpha) is int and alpha == 1 else (AddScaled, other, -_alpha(alpha, input, other))
+    return (M.Sub, other) if type(alpha) is int and alpha == 1 else (AddScaled, *_unwidening(-alpha, other, input))
 
 
 @fused

@@ -289,7 +289,8 @@ def randint(
     _require(0 < high - low < 2**63, f"randint needs low below high, by less than 2**63; got {low} and {high}")
 
     def build(dtype: DType, device: Device) -> Tensor:
-        _require_integers(dtype, low, high)
+        if not dtype.is_floating_point:
+            _require_integers(dtype, low, high)
         return _draw_integers(state_for(generator, device), low, high - low, shape=shape, dtype=dtype)
 
     return make(build, dtypes.int64, **options)

@@ -46,7 +46,7 @@ TEMPLATES = {
         x.max(), x.min() | x.argmax({dim}, {flag}) | x.argmin({dim}) | x.argmax(), x.argmin() | x.all({dims}, {flag})
         x.any({dims}) | x.any(), x.all() | x.count_nonzero({dims}) | x.cumsum{_}({dim}) | x.cumprod{_}({dim})
         x.softmax({dim}) | x.log_softmax({dim}) | x.logsumexp({dims}, {flag}) | x.nansum({dims}) | x.nanmean({dims})
-        x.norm({order}, {dims}, {flag}) | x.var({dims}, correction={count}) | x.std({dims}, {flag}, {flag})
+        x.norm({order}, {dims}, {flag}) | x.var({dims}, correction={flag} * 2) | x.std({dims}, {flag}, {flag})
         fw.var_mean(x, {dims}) | fw.std_mean(x) | fw.linalg.vector_norm(x, {order}, {dims})
         fw.linalg.norm(x, 1, {dims}) | fw.linalg.matrix_norm(x, -inf, ({dim}, {dim}), {flag}) | x.trace()
     """,

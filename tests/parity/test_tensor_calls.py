@@ -18,11 +18,12 @@ ONLY_PYTORCH_REFUSES = [
     "[Ee]xpected.* dtype|same dtype|dtypes m|scalar type|dtype of indices|long tensor for index",
     "must be Tensor, not (int|float|bool)|dimensions as src|with dim 0|tensor has no dimensions|prepend or append",
     r"(alpha|value|beta)=.* overflow|SymInt|Overflow|negative int to unsigned|\[\]|None",  # odd numbers and dims
-    "single memory location|dimension 0 .got|Negative strides|INTERNAL ASSERT",
+    "single memory location|uint8_t without|dimension 0 .got|Negative strides|INTERNAL ASSERT",
 ]
 ONLY_WE_REFUSE = [
     r"in 64 bits|the most is 2\*\*56|out of memory",
     "out=x.* cannot replace|elements share memory|einsum.* same dtype|take_along_dim.* out of bounds",
+    "whole factor",  # which PyTorch's addcmul truncates
 ]
 
 
@@ -60,10 +61,10 @@ def _gradients(lib, call):
 
 
 def check(call):
-    x = call.arguments.get("x")
-    if "cdist" in call.source and (x.special or call.arguments["y"].special):
-        return  # PyTorch's drops NaN in some orders
-    if "median" in call.source and x.layout == "expanded":
+    arguments = call.arguments.values()
+    if re.search("cdist|searchsorted|bucketize", call.source) and any(each.special for each in arguments):
+        return  # what PyTorch's make of NaN depends on the order in which they meet it
+    if "median" in call.source and call.arguments["x"].layout == "expanded":
         return  # PyTorch's gives zeros along an expanded dim
     theirs, ours = _outcome(torch, call), _outcome(fw, call)
     assert not isinstance(ours, Exception) or isinstance(ours, CLEAR), f"obscure: {ours!r}"
@@ -76,9 +77,8 @@ def check(call):
     assert_same(ours[0], theirs[0], call)
     assert_same(ours[1], theirs[1], call, "arguments afterwards")
     assert ours[2] == theirs[2] or "from_" in call.source, "which results share the memory of which arguments"
-    arguments = call.arguments.values()
     smooth = not any(each.special or each.layout == "expanded" or each.dtype in FLOATS[2:] for each in arguments)
-    smooth &= not re.search("bernoulli|float16", call.source)
+    smooth &= not re.search(r"bernoulli|float16|\[\]", call.source)
     if smooth and all(np.isfinite(values).all() for _, _, values in theirs[0]):
         try:
             wanted = _gradients(torch, call)

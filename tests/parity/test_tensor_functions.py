@@ -84,7 +84,7 @@ WITHOUT_GRADIENT = [
     "fw.bincount(i), i.bincount(w, minlength=5), fw.bincount(i, w.double()), fw.bincount(i[:0])",
     "z = ties.sort().values; fw.searchsorted(z, ties), fw.searchsorted(z, ties, right=True), fw.searchsorted(z[0], 7)",
     "fw.bucketize(x, v.sort().values), fw.bucketize(n, fw.tensor([0, 2, 5]), right=True, out_int32=True)",
-    "u.any(), u.all(), u.all(0, True), n.addcmul(n, n, value=2.5), fw.repeat_interleave(i.int()), none.median()",
+    "u.any(), u.all(), u.all(0, True), n.addcmul(n, n, value=2.0), fw.repeat_interleave(i.int()), none.median()",
     "fw.hypot(x * 1e30, v * 1e30), fw.hypot(x * 1e-30, v * 1e-30) * 1e30, fw.hypot(odd, odd.flip(1).roll(1))",
     "(2.0 ** fw.arange(-99, 99)).log2().floor(), fw.tensor([1e3, 1e6, 1e9]).log10().floor()",
     "s.median(0), s.kthvalue(1), s.quantile(0.5, 0), s.index_select(0, i[1:2]), s.index_fill(0, i[1:2], 2)",
