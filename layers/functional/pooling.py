@@ -43,9 +43,7 @@ def _flat_positions(tap: Tensor, size: Sequence[int], windows: _Windows) -> Tens
     for axis, (taps, step, (pad, _), spacing) in enumerate(zip(*windows, strict=True)):
         start = along(M.Iota(tap.shape[2 + axis], tap.device), axis, len(size)) * step - pad
         offset = tap.long() // math.prod(windows.kernel[axis + 1 :]) % taps
-        place = start + offset * spacing
-        # In a window of -inf the margin wins the tie, but the place must be an element's.
-        flat = flat * size[axis] + (M.Where(place < 0, place % spacing, place) if pad else place)
+        flat = flat * size[axis] + start + offset * spacing
     return flat
 
 

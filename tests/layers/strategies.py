@@ -170,6 +170,7 @@ class Draw:
         options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
         kind = self.one("function", "function", "transposed", "layer")
         if kind == "transposed":
+            options["padding"] = tuple(min(pad, (n - 1) // 2) for pad, n in zip(padding, x.shape[-rank:], strict=True))
             options["output_padding"] = 0 if stride == 1 else tuple(self.random.randrange(each) for each in stride)
             return Case(f"conv_transpose{rank}d", (x, self.array(given * groups, made, *kernel), bias), options)
         if stride == 1:

@@ -29,7 +29,7 @@ CALLS = [
     S("linear", WIDE, real(4)),
     S("hardtanh", np.array([-3, 0, 3])),
     S("avg_pool2d", np.array([[[1, 2], [-4, -6]]]), 2),
-    S("max_pool2d", Fixed(np.full((1, 3, 4), -np.inf)), 3, 1, 1, (1, 2), return_indices=True),
+    S("max_pool2d", np.full((1, 3, 4), -np.inf), 3, 1, 1, (1, 2), return_indices=True),
     S("huber_loss", np.array([np.inf, 0.5, -np.inf]), real(3), "none"),
     S("linear", real(0, 4), real(2, 4), real(2)),
     S("conv2d", IMAGE, real(3, 4, 2, 2), None, [2, 1], [1], np.int64(2)),
