@@ -49,6 +49,8 @@ def _or_zeros(grad: Maybe, like: Operand) -> Any:
 def _check(name: str, gates: int, x: Operand, w_ih: Operand, w_hh: Operand, active: Maybe, *states: Operand) -> None:
     check_floating(name, x)
     check_same_type(name, x, w_ih, w_hh, *states)
+    if (w_ih.ndim, w_hh.ndim) != (2, 2):
+        raise RuntimeError(f"{name} expects matrices as weights, got {tuple(w_ih.shape)} and {tuple(w_hh.shape)}")
     if x.ndim != 3 or x.shape[0] == 0 or x.shape[2:] != w_ih.shape[1:]:
         raise RuntimeError(
             f"{name} expects at least one time of {w_ih.shape[-1]} input features, got shape {tuple(x.shape)}"

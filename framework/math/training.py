@@ -34,6 +34,7 @@ def TrackStatistics(
 ) -> None:
     """Move running statistics (C) towards the average of measured ones (N, C, ...). `factor` unbiases the variance."""
     for running, measured in ((running_mean, mean), (running_var, variance * factor)):
+        check_floating("TrackStatistics", running)
         if measured.shape[:1] != (1,):
             measured = Sum(measured, (0,)) / measured.shape[0]
         assign(running, (1 - momentum) * running + momentum * reshape(measured, running.shape))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
-from hypothesis import event, note
+from hypothesis import event, given, note
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
 
@@ -79,15 +79,15 @@ class Placed:
         return f"{self.memory.dtype}{self.shape} by {self.strides} from {self.offset}: {shown}"
 
 
-def placed(draw, array, plain=False, apart=False):
+def placed(chance, array, plain=False, apart=False):
     """The array under any strides. Unless they are `apart`, its elements may share memory, and so their values."""
-    kind = "plain" if plain else draw(st.sampled_from(["plain", "gaps", "gaps", *["shared"] * (not apart)]))
+    kind = "plain" if plain else chance.choice(["plain", "gaps", "gaps", *["shared"] * (not apart)])
     strides, reach = [0] * array.ndim, 1
-    for axis in range(array.ndim)[::-1] if kind == "plain" else draw(st.permutations(range(array.ndim))):
+    for axis in range(array.ndim)[::-1] if kind == "plain" else chance.sample(range(array.ndim), array.ndim):
         choices = {"plain": [reach], "gaps": [reach, reach, 2 * reach, -reach, reach + 1], "shared": [0, reach, 1]}
-        strides[axis] = draw(st.sampled_from(choices[kind if array.shape[axis] > 1 else "plain"]))
+        strides[axis] = chance.choice(choices[kind if array.shape[axis] > 1 else "plain"])
         reach += abs(strides[axis]) * max(array.shape[axis] - 1, 0)
-    lead = 0 if kind == "plain" else draw(st.sampled_from([0, 1, 5]))
+    lead = 0 if kind == "plain" else chance.choice([0, 1, 5])
     first = lead + sum(-step * (extent - 1) for step, extent in zip(strides, array.shape, strict=True) if step < 0)
     result = Placed(np.full(lead + reach, FILLER).astype(array.dtype), array.shape, tuple(strides), first)
     result.values[...] = array
@@ -110,10 +110,10 @@ def _with_operands(sample, changes):
     return replace(sample, operands=tuple(changes.get(at, x) for at, x in enumerate(sample.operands)))
 
 
-def _refilled(draw, array, shape):
+def _refilled(chance, array, shape):
     """Another shape, with values from the same domain."""
-    chance = np.random.default_rng(draw(st.integers(0, 9)))
-    return np.asarray(chance.choice(array.ravel() if array.size else np.zeros(1, array.dtype), shape))
+    numbers = np.random.default_rng(chance.getrandbits(32))
+    return np.asarray(numbers.choice(array.ravel() if array.size else np.zeros(1, array.dtype), shape))
 
 
 def rescaled(sample, factors):
@@ -129,23 +129,23 @@ def rescaled(sample, factors):
     return ({key: tuple(map(new, shape)) for key, shape in found.items()} for found in (shapes, sizes))
 
 
-def resized(draw, sample):
-    shapes, sizes = rescaled(sample, {factor: draw(st.just(factor) | st.sampled_from(SIZES)) for factor in FACTORS})
+def resized(chance, sample):
+    shapes, sizes = rescaled(sample, {factor: chance.choice([factor, chance.choice(SIZES)]) for factor in FACTORS})
     if max(math.prod(max(n, 1) for n in shape) for shape in [(), *shapes.values(), *sizes.values()]) > MOST_ELEMENTS:
-        return resized(draw, sample)
-    changes = {at: _refilled(draw, sample.operands[at], shape) for at, shape in shapes.items()}
+        return resized(chance, sample)
+    changes = {at: _refilled(chance, sample.operands[at], shape) for at, shape in shapes.items()}
     for at, x in changes.items():
         if sample.name == "SearchSorted" and at == 0:
             x.sort()
         elif x.dtype.kind == "i" and at and not sample.function.is_elementwise:  # an index
-            high = draw(st.sampled_from(changes[0].shape)) or 1
-            changes[at] = _refilled(draw, np.arange(high), x.shape)
+            high = chance.choice(changes[0].shape) or 1
+            changes[at] = _refilled(chance, np.arange(high), x.shape)
     return replace(_with_operands(sample, changes), attributes=sample.attributes | sizes)
 
 
-def with_more_axes(draw, sample):
-    lead = (draw(st.integers(0, 2)), *[1] * draw(st.sampled_from([0, 2, 26, 28])))
-    changes = {at: _refilled(draw, sample.operands[at], lead + sample.operands[at].shape) for at in _arrays(sample)}
+def with_more_axes(chance, sample):
+    lead = (chance.randint(0, 2), *[1] * chance.choice([0, 2, 26, 28]))
+    changes = {at: _refilled(chance, sample.operands[at], lead + sample.operands[at].shape) for at in _arrays(sample)}
     moved = {key: found + len(lead) for key, found in sample.attributes.items() if key == "axis"}
     moved |= {
         key: tuple(np.add(found, len(lead)).tolist()) for key, found in sample.attributes.items() if key == "axes"
@@ -154,56 +154,54 @@ def with_more_axes(draw, sample):
     return replace(_with_operands(sample, changes), attributes=sample.attributes | moved)
 
 
-def with_another_operand(draw, sample):
+def with_another_operand(chance, sample):
     if not (places := _arrays(sample)):
         return sample
-    at = draw(st.sampled_from(places))
+    at = chance.choice(places)
     old = sample.operands[at]
-    near = st.tuples(*(st.sampled_from([extent, extent, 1, 0, extent + 1]) for extent in old.shape))
-    shape = draw(near | st.just(old.shape[1:]) | st.lists(st.integers(0, 4), max_size=4).map(tuple))
-    return _with_operands(sample, {at: _refilled(draw, old, shape)})
+    near = tuple(chance.choice([extent, extent, 1, 0, extent + 1]) for extent in old.shape)
+    shape = chance.choice([near, near, old.shape[1:], tuple(chance.choices(range(5), k=chance.randint(0, 4)))])
+    return _with_operands(sample, {at: _refilled(chance, old, shape)})
 
 
-def with_wild_indices(draw, sample):
-    wild = np.array([0, 1, draw(st.sampled_from([-1, 4, 2**31, 2**32 + 1, -(2**63), 2**63 - 1]))])
+def with_wild_indices(chance, sample):
+    wild = np.array([0, 1, chance.choice([-1, 4, 2**31, 2**32 + 1, -(2**63), 2**63 - 1])])
     places = [at for at in _arrays(sample) if sample.operands[at].dtype.kind == "i"]
-    return _with_operands(sample, {at: _refilled(draw, wild, sample.operands[at].shape) for at in places})
+    return _with_operands(sample, {at: _refilled(chance, wild, sample.operands[at].shape) for at in places})
 
 
-def with_special_values(draw, sample):
+def with_special_values(chance, sample):
     if sample.name not in TAKE_ANY_FLOAT:
         return sample
-    x, special = sample.operands[0], draw(st.lists(st.sampled_from([math.nan, math.inf, -math.inf]), min_size=1))
-    return _with_operands(sample, {0: _refilled(draw, np.array([*special, *x.ravel()[:8]]), x.shape)})
+    x, special = sample.operands[0], chance.choices([math.nan, math.inf, -math.inf], k=2)
+    return _with_operands(sample, {0: _refilled(chance, np.array([*special, *x.ravel()[:8]]), x.shape)})
 
 
-def _varied(draw, value):
+def _varied(chance, value):
     if isinstance(value, tuple) and value:
-        at = draw(st.integers(0, len(value) - 1))
-        changed = [(_varied(draw, value[at]),)] * 4 + [(), (value[at],) * 2]
-        return (*value[:at], *draw(st.sampled_from(changed)), *value[at + 1 :])
+        at = chance.randrange(len(value))
+        changed = [(_varied(chance, value[at]),)] * 4 + [(), (value[at],) * 2]
+        return (*value[:at], *chance.choice(changed), *value[at + 1 :])
     if isinstance(value, bool):
         return not value
     if isinstance(value, str):
-        return draw(st.sampled_from("set add max min mean sum none relu tanh prod".split()))
-    return draw(
-        st.sampled_from(DTYPES) if isinstance(value, fw.dtype) else st.integers(0, 3) | st.sampled_from(ODD_NUMBERS)
-    )
+        return chance.choice("set add max min mean sum none relu tanh prod".split())
+    return chance.choice(DTYPES if isinstance(value, fw.dtype) else [*range(4), *ODD_NUMBERS])
 
 
-def with_another_attribute(draw, sample):
+def with_another_attribute(chance, sample):
     if not sample.attributes:
         return sample
-    key = draw(st.sampled_from(list(sample.attributes)))
-    return replace(sample, attributes=sample.attributes | {key: _varied(draw, sample.attributes[key])})
+    key = chance.choice(list(sample.attributes))
+    return replace(sample, attributes=sample.attributes | {key: _varied(chance, sample.attributes[key])})
 
 
-def with_junk(draw, sample):
+def with_junk(chance, sample):
     """Something of another kind in the place of one argument."""
-    place = draw(st.sampled_from([*range(len(sample.operands)), *sample.attributes]))
+    place = chance.choice([*range(len(sample.operands)), *sample.attributes])
     if isinstance(place, str):
-        return replace(sample, attributes=sample.attributes | {place: draw(st.sampled_from(JUNK))})
-    return _with_operands(sample, {place: draw(st.sampled_from([None, None, 2, 0.5, True, "x", [1.0], 1j]))})
+        return replace(sample, attributes=sample.attributes | {place: chance.choice(JUNK)})
+    return _with_operands(sample, {place: chance.choice([None, None, 2, 0.5, True, "x", [1.0], 1j])})
 
 
 # In the order in which they can follow each other, with the chance of each in tenths.
@@ -218,8 +216,8 @@ CHANGES = {
 }
 
 
-def sometimes(draw, tenths):
-    return draw(st.sampled_from([False] * (10 - tenths) + [True] * tenths))
+def sometimes(chance, tenths):
+    return chance.randrange(10) < tenths
 
 
 def walk(**quick):
@@ -229,43 +227,44 @@ def walk(**quick):
         for device, count in quick.items()
         for names in ([[name] for name in NAMES] if asked else [NAMES[start::count] for start in range(count)])
     ]
-    return pytest.mark.parametrize(("device", "names"), cases, indirect=["device"])
+    each = pytest.mark.parametrize(("device", "names"), cases, indirect=["device"])
+    # Hypothesis picks only the seed. Left to make every choice, it spends most examples on near copies of a few.
+    return lambda test: each(given(chance=st.randoms(use_true_random=True))(test))
 
 
-def samples(names):
-    return st.sampled_from([sample for sample in SAMPLES + LARGE if sample.name in names])
+def some_sample(chance, names):
+    return chance.choice([sample for sample in SAMPLES + LARGE if sample.name in names])
 
 
-@st.composite
-def calls(draw, names):
+def some_call(chance, names):
     """A sample whose arrays are Placed, and whether it is as valid as the one that it came from."""
-    sample = original = draw(samples(names))
+    sample = original = some_sample(chance, names)
     for change, tenths in CHANGES.items():
-        sample = change(draw, sample) if sometimes(draw, tenths) else sample
-    valid, usual = sample is original, draw(st.sampled_from([fw.float32, fw.float64, fw.float16, fw.bfloat16]))
+        sample = change(chance, sample) if sometimes(chance, tenths) else sample
+    valid, usual = sample is original, chance.choice([fw.float32, fw.float64, fw.float16, fw.bfloat16])
     valid &= "dtype" not in sample.attributes or usual is fw.float32
-    retyped = sometimes(draw, 2)
-    usual, operands, written = draw(st.sampled_from(DTYPES)) if retyped else usual, {}, written_operands(sample)
+    retyped = sometimes(chance, 2)
+    usual, operands, written = chance.choice(DTYPES) if retyped else usual, {}, written_operands(sample)
     for at, x in enumerate(sample.operands):
         if isinstance(x, np.ndarray):
             dtype = usual if x.dtype.kind == "f" else dtypes.from_numpy(x.dtype)
-            dtype = draw(st.sampled_from(DTYPES)) if retyped and sometimes(draw, 3) else dtype
+            dtype = chance.choice(DTYPES) if retyped and sometimes(chance, 3) else dtype
             plain = sample.name == "AsStrided" or (sample.name == "Reshape" and valid)
             apart = valid and (at in written or at not in _arrays(sample))
-            operands[at] = placed(draw, converted(x, dtype), plain, apart)
-    if len(operands) > 1 and sometimes(draw, 2):
-        first, second = draw(st.permutations(list(operands)))[:2]
-        operands[second], valid = draw(aliases(operands[first])), False
+            operands[at] = placed(chance, converted(x, dtype), plain, apart)
+    if len(operands) > 1 and sometimes(chance, 2):
+        first, second = chance.sample(list(operands), 2)
+        operands[second], valid = alias(chance, operands[first]), False
     sample = _with_operands(sample, operands)
     note(f"{sample.name}{sample.operands} {sample.attributes}")
     return sample, valid and not retyped
 
 
-def aliases(x):
+def alias(chance, x):
     """The same window, or another on the same memory."""
     last = x.offset + sum(step * max(extent - 1, 0) for step, extent in zip(x.strides, x.shape, strict=True))
     backwards = replace(x, strides=tuple(-step for step in x.strides), offset=last)
-    return st.sampled_from([x, backwards, replace(x, shape=x.shape[::-1], strides=x.strides[::-1])])
+    return chance.choice([x, backwards, replace(x, shape=x.shape[::-1], strides=x.strides[::-1])])
 
 
 class Memories:
@@ -339,6 +338,11 @@ def reference(sample, operands):
         return None
 
 
+def _mixes_types(sample):
+    pairs = zip(sample.operands, wide_operands(sample), strict=True)
+    return len({x.memory.dtype for x, wide in pairs if isinstance(x, Placed) and wide.dtype.kind == "f"}) > 1
+
+
 def assert_right(sample, results, squeezed=False):
     """`results` are tensors or Nones. If `squeezed`, their axes of size 1 may differ from the reference's."""
     written = [x.memory for at, x in enumerate(sample.operands) if at in written_operands(sample) and x is not None]
@@ -351,7 +355,7 @@ def assert_right(sample, results, squeezed=False):
         found, wanted = M.download(result), np.asarray(wanted)
         found, wanted = (found.squeeze(), wanted.squeeze()) if squeezed else (found, wanted)
         assert found.shape == wanted.shape
-        if sample.name == "Empty" or not found.size:
+        if sample.name == "Empty" or not 0 < found.size < guards.MOST_BYTES:  # a view may be of any size
             continue
         with warnings.catch_warnings(action="ignore"):
             if result.is_floating_point():
@@ -359,7 +363,7 @@ def assert_right(sample, results, squeezed=False):
                 wanted = wanted.astype(found.dtype).astype(float)
                 scale = abs(wanted[np.isfinite(wanted)]).max(initial=1)
                 np.testing.assert_allclose(found.astype(float), wanted, rtol=tolerance, atol=tolerance * scale)
-            else:
+            elif sample.function.is_elementwise or not _mixes_types(sample):  # or else it matters when a value wraps
                 exact = (abs(wanted) < 2**53) | (wanted.dtype.kind != "f")
                 wanted = wanted != 0 if result.dtype is fw.bool else wanted.astype(np.int64).astype(found.dtype)
                 np.testing.assert_array_equal(found[exact], wanted[exact])

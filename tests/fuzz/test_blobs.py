@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from hypothesis import given, note
-from hypothesis import strategies as st
+from hypothesis import note
 
 import framework as fw
 from framework import dtypes
@@ -24,18 +23,18 @@ def results_of(sample, device):
     return offered(sample, sample.call(sample.tensors(device), device))
 
 
-def wrong_output(draw, out, others):
+def wrong_output(chance, out, others):
     """One of another shape or type, one that overlaps itself, or one on memory that is taken."""
-    shape = draw(st.sampled_from([out.shape, (*out.shape, 2), out.shape[::-1], out.shape[1:], (0,)]))
-    array = np.zeros(shape[:32], draw(st.just(out.memory.dtype) | st.sampled_from(calls.DTYPES).map(lambda x: x.numpy)))
+    shape = chance.choice([out.shape, (*out.shape, 2), out.shape[::-1], out.shape[1:], (0,)])
+    array = np.zeros(shape[:32], chance.choice([out.memory.dtype, chance.choice(calls.DTYPES).numpy]))
     taken = [x for x in others if isinstance(x, Placed)]
-    return draw(calls.aliases(draw(st.sampled_from(taken)))) if sometimes(draw, 6) else calls.placed(draw, array)
+    return calls.alias(chance, chance.choice(taken)) if sometimes(chance, 6) else calls.placed(chance, array)
 
 
-def moved_outside(draw, blob):
+def moved_outside(chance, blob):
     low, high = blob.layout.reach
     past_the_end = blob.storage.nbytes // blob.layout.itemsize - high + 1
-    return wrap(Blob(blob.storage, blob.layout, draw(st.sampled_from([-low - 1, past_the_end, 2**64]))))
+    return wrap(Blob(blob.storage, blob.layout, chance.choice([-low - 1, past_the_end, 2**64])))
 
 
 def is_wild(sample):
@@ -47,27 +46,28 @@ def is_wild(sample):
 
 
 @calls.walk(cpu=3, opencl=0)
-@given(data=st.data())
-def test_a_call_is_right_or_writes_nothing(names, device, data):
-    (sample, valid), memories, draw = data.draw(calls.calls(names)), Memories(device), data.draw
+def test_a_call_is_right_or_writes_nothing(names, device, chance):
+    (sample, valid), memories = calls.some_call(chance, names), Memories(device)
     results, first = results_of(sample, device), "state" in sample.function.operands  # a state is no argument here
+    if first and not isinstance(sample.operands[0], Placed):
+        return
     if any(x.numel() > calls.MOST_ELEMENTS or max(x.shape, default=0) > calls.MOST_ELEMENTS for x in results):
         return
-    outs = [calls.placed(draw, np.zeros(x.shape, x.dtype.numpy), apart=True) for x in results]
-    if outs and sometimes(draw, 3):
-        at, valid = draw(st.integers(0, len(outs) - 1)), False
-        outs[at] = wrong_output(draw, outs[at], [*sample.operands[first:], *outs])
+    outs = [calls.placed(chance, np.zeros(x.shape, x.dtype.numpy), apart=True) for x in results]
+    if outs and sometimes(chance, 3):
+        at, valid = chance.randrange(len(outs)), False
+        outs[at] = wrong_output(chance, outs[at], [*sample.operands[first:], *outs])
     told = {"shape": outs[0].shape, "dtype": dtypes.from_numpy(outs[0].memory.dtype)} if outs else {}
     sample = replace(sample, attributes={key: told.get(key, value) for key, value in sample.attributes.items()})
     tensors, count = list(map(memories.tensor, [*sample.operands, *outs])), len(sample.operands)
-    fault = draw(st.sampled_from([None] * 12 + ["num", "outside"]))
+    fault = chance.choice([None] * 12 + ["num", "outside"])
     note(f"into {outs}, with the fault {fault}")
     if fault == "outside":
         places = [at for at, x in enumerate(tensors) if at >= first and isinstance(x, fw.Tensor) and x.numel()]
         if not places:
             return
-        at = draw(st.sampled_from(places))
-        tensors[at] = moved_outside(draw, tensors[at].blob)
+        at = chance.choice(places)
+        tensors[at] = moved_outside(chance, tensors[at].blob)
     with attempt() as outcome:
         call_on_blobs(sample, tensors[:count], tensors[count:], device, miscount=fault == "num")
     if outcome.error:

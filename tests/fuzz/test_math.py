@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, note
-from hypothesis import strategies as st
+from hypothesis import event, note
 
 import framework as fw
 from framework.math.views import flip
@@ -18,8 +17,8 @@ from tests.math.samples import SAMPLES
 
 def check_gradients(sample, operands, results):
     """Along one random direction, against differences of the reference, wherever that has no kink."""
-    chance = np.random.default_rng(0)
-    weights = {at: chance.normal(size=x.shape) for at, x in enumerate(results) if x.requires_grad}
+    normal = np.random.default_rng(0).normal
+    weights = {at: normal(size=x.shape) for at, x in enumerate(results) if x.requires_grad}
     leaves = {at: x for at, x in enumerate(operands) if isinstance(x, fw.Tensor) and x.requires_grad}
     if not weights:
         return
@@ -28,7 +27,7 @@ def check_gradients(sample, operands, results):
     assert [(x.shape, x.dtype) for x in grads] == [(x.shape, x.dtype) for x in leaves.values()]
     if any(x.dtype not in (fw.float32, fw.float64) for x in [*leaves.values(), *seeds]):
         return
-    directions, wide = {at: chance.normal(size=x.shape) for at, x in leaves.items()}, calls.wide_operands(sample)
+    directions, wide = {at: normal(size=x.shape) for at, x in leaves.items()}, calls.wide_operands(sample)
     losses = []
     for step in (-1e-6, 0, 1e-6):
         moved = [np.asarray(x + step * directions[at]) if at in leaves else x for at, x in enumerate(wide)]
@@ -38,16 +37,17 @@ def check_gradients(sample, operands, results):
     terms = np.concatenate([(x.cpu().numpy() * way).ravel() for x, way in zip(grads, directions.values(), strict=True)])
     (left, right), scale = np.diff(losses) / 1e-6, abs(np.nan_to_num(terms)).sum() + 1
     if abs(left - right) < 1e-4 * abs(left) and abs(losses[1]) < 1e4:
+        event("differentiated")
         assert abs(terms.sum() - left) < 1e-3 * scale
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @calls.walk(cpu=6, opencl=1)
-@given(data=st.data())
-def test_a_call_is_right_or_refused(names, device, data):
-    (sample, valid), memories = data.draw(calls.calls(names)), Memories(device)
+def test_a_call_is_right_or_refused(names, device, chance):
+    (sample, valid), memories = calls.some_call(chance, names), Memories(device)
     operands, written = list(map(memories.tensor, sample.operands)), written_operands(sample)
-    mode = data.draw(st.sampled_from(["eager", "compiled", "eager" if written else "tracked"]))
+    mode = chance.choice(["eager", "compiled", "eager" if written else "tracked"])
+    note(mode)
     for x in operands if mode == "tracked" else ():
         if isinstance(x, fw.Tensor) and x.is_floating_point():
             x.requires_grad_()
@@ -64,10 +64,9 @@ def test_a_call_is_right_or_refused(names, device, data):
 
 
 @calls.walk(cpu=2)
-@given(data=st.data())
-def test_a_huge_size_is_refused_unless_there_is_nothing_to_do(names, device, data):
-    sample, (huge, empty, *_) = data.draw(calls.samples(names)), data.draw(st.permutations(calls.FACTORS[:3]))
-    shapes, sizes = calls.rescaled(sample, {huge: 2**40, empty: data.draw(st.sampled_from([0, empty]))})
+def test_a_huge_size_is_refused_unless_there_is_nothing_to_do(names, device, chance):
+    sample, (huge, empty) = calls.some_sample(chance, names), chance.sample(calls.FACTORS[:3], 2)
+    shapes, sizes = calls.rescaled(sample, {huge: 2**40, empty: chance.choice([0, empty])})
     if not sample.function.is_elementwise and any(math.prod(shape) >= 2**40 for shape in shapes.values()):
         return  # a reduction would rightly take hours
     note(f"{sample.name}{shapes}")
