@@ -4,6 +4,7 @@ import argparse
 import math
 import re
 import sys
+import unicodedata
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -50,7 +51,7 @@ def read_text(path: Path | None) -> str:
         raise ValueError(f"{path} is not UTF-8 text ({error}); save it as UTF-8") from None
     if "\0" in text:
         raise ValueError(f"{path} holds NUL characters, so it is binary or UTF-16; save it as UTF-8")
-    return text
+    return unicodedata.normalize("NFC", text)  # an accented letter is one character, however it was typed
 
 
 def next_letter_loss(model: GPT, codes: fw.Tensor) -> fw.Tensor:
@@ -152,6 +153,7 @@ def main(options: argparse.Namespace) -> None:
     axes.figure.savefig(options.out / "curves.png")
     sample = "".join(alphabet[code] for code in write(model, held_out_codes[:context], 60 if options.quick else 500))
     (options.out / "sample.txt").write_text(sample, encoding="utf-8")
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # the terminal may lack some of the letters
     print(f"{sample}\n\nvalidation loss {history[-1][2]:.4f}")
 
 

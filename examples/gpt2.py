@@ -3,7 +3,7 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -105,8 +105,18 @@ def fetch(source: str, name: str) -> Path:
     return Path(source, name) if Path(source).is_dir() else Path(hf_hub_download(source, name))
 
 
+def read(path: Path, parse: Callable[[str], Any]) -> Any:
+    try:
+        return parse(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"Cannot read {path}: {error}") from None
+
+
 def load(source: str) -> GPT2:
-    config = json.loads(fetch(source, "config.json").read_bytes())
+    config = read(fetch(source, "config.json"), json.loads)
+    for key, example in TINY.items():
+        if type(config.get(key)) is not type(example):
+            raise ValueError(f"{source}: {key} in config.json must be a number like {example}, got {config.get(key)!r}")
     needed = {"model_type": "gpt2", "activation_function": "gelu_new"}
     usual = {"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False, "tie_word_embeddings": True}
     for key, value in (needed | usual).items():
@@ -141,7 +151,7 @@ def main(options: argparse.Namespace) -> None:
         model, prompt = GPT2(TINY), list(options.prompt.encode())
     else:
         model = load(options.model)
-        tokenizer = Tokenizer.from_str(fetch(options.model, "tokenizer.json").read_text(encoding="utf-8")).compile()
+        tokenizer = read(fetch(options.model, "tokenizer.json"), Tokenizer.from_str).compile()
         prompt = tokenizer.encode(options.prompt).ids
     written = Writer(model.to(device), options.temperature).write(prompt, options.tokens)
     tokens = prompt + list(tqdm(written, total=options.tokens, unit="token", leave=False))

@@ -42,14 +42,19 @@ def test_a_folder_in_the_published_form_is_read(gpt2, run):
     fw.save(weights | {"transformer.h.0.attn.bias": fw.ones(1)}, "model.safetensors")
     Path("config.json").write_text(json.dumps(config))
     words = {"type": "WordLevel", "vocab": {f"w{code}": code for code in range(256)}, "unk_token": "w0"}
-    Path("tokenizer.json").write_text(json.dumps({"version": "1.0", "model": words}))
+    Path("tokenizer.json").write_text(json.dumps({"version": "1.0", "model": words}), encoding="utf-8-sig")
     expected = [7, *gpt2.Writer(model, temperature=0).write([7], 3)]
     lines = run("gpt2", "w7", "--model", ".", "--tokens", 3, "--temperature", 0)
     assert lines == [" ".join(f"w{code}" for code in expected)]
 
-    Path("config.json").write_text(json.dumps(config | {"activation_function": "relu"}))
-    with pytest.raises(SystemExit, match="activation_function is 'relu'"):
-        run("gpt2", "--model", ".")
+    for text, message in {
+        json.dumps(config | {"activation_function": "relu"}): "activation_function is 'relu'",
+        json.dumps(config | {"n_head": "4"}): "n_head in config.json must be a number like 4, got '4'",
+        json.dumps(config).replace("}", ",}"): "Cannot read config.json.*line 1",
+    }.items():
+        Path("config.json").write_text(text)
+        with pytest.raises(SystemExit, match=message):
+            run("gpt2", "--model", ".")
 
 
 def test_quick_mode_and_the_limits_of_a_prompt(run):

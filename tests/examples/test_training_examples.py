@@ -6,6 +6,7 @@ import re
 import struct
 import subprocess
 import sys
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -81,12 +82,14 @@ def test_resnet_learns_a_folder_of_the_users(run):
         run("finetune_resnet", "--quick", "--data", "photos/black")
 
 
-def test_char_gpt_learns_a_text_from_windows(run):
-    Path("verse.txt").write_text(VERSE, encoding="utf-8-sig", newline="\r\n")
-    lines = run("char_gpt", "--quick", "--data", "verse.txt", "--steps", 200)
+def test_char_gpt_learns_a_text_as_windows_and_macos_save_it(run):
+    folder = Path("Mes données [2] 猫 100%")
+    folder.mkdir()
+    (folder / "a.TXT").write_text(unicodedata.normalize("NFD", VERSE), encoding="utf-8-sig", newline="\r\n")
+    lines = run("char_gpt", "--quick", "--data", folder / "a.TXT", "--steps", 200, "--out", folder)
     assert lines[0] == f"{len(VERSE)} characters, {len(set(VERSE))} different ones"
     assert figure(lines, "validation loss") < 0.5
-    assert "🐈" in Path("runs/char_gpt/sample.txt").read_text(encoding="utf-8")
+    assert "🐈" in (folder / "sample.txt").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
