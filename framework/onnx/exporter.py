@@ -138,7 +138,7 @@ def _written(graph: Trace, inputs: list[ValueInfo], outputs: Any, weights: dict[
         w.measure(value)
     used = {*graph.outputs, *(x for step in graph.steps for x in step.operands if isinstance(x, Value))}
     for step in graph.steps:
-        key, array = step.attributes.get("name"), step.attributes.get("array")
+        key, array = step.attributes.get("name", ""), step.attributes.get("array")
         if step.function:
             try:
                 names = forms.write(w, step.function, step.results, step.operands, step.attributes)

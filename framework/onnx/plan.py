@@ -100,7 +100,7 @@ class HostMath:
                 results = [x for _, x in operator.run(given, cpu, {})]
                 return [tape.download(x) for x in results]
 
-        known = ChainMap(tensors if node.reads_only_shape else {}, arrays, self.constants, {"": None})
+        known = ChainMap[str, Any](tensors if node.reads_only_shape else {}, arrays, self.constants, {"": None})
         inputs = [known[name] for name in node.inputs]
         if node.reads_only_shape:
             sizes = inputs[0].shape[node.attributes.get("start") : node.attributes.get("end")]

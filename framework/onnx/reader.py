@@ -27,7 +27,8 @@ _COMPLAINTS = (
     DecodeError,
     onnx.checker.ValidationError,
     shape_inference.InferenceError,
-    KeyError,
+    LookupError,
+    RuntimeError,
     TypeError,
     ValueError,
 )
@@ -49,6 +50,8 @@ class Reader:
         self._large: dict[str, np.ndarray] = {}
         try:
             self._read(self._parse(source))
+        except UnsupportedError:
+            raise
         except _COMPLAINTS as error:
             what = "the model" if isinstance(source, onnx.ModelProto) else source
             raise InvalidModelError(f"cannot load {what}: it is cut off, damaged or inconsistent. {error}") from None

@@ -18,7 +18,7 @@ Run = Callable[[Sequence[Any]], list[np.ndarray]]  # runs the node on plain arra
 
 _MOVES = "Concat Expand Flatten Gather Identity Reshape Slice Split Squeeze Tile Transpose Unsqueeze".split()
 _TESTS = {"Equal": "eq", "Greater": "gt", "GreaterOrEqual": "ge", "Less": "lt", "LessOrEqual": "le"}
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+_ELEMENTWISE: dict[str, Any] = {
     "Abs": abs,
     "Add": operator.add,
     "Cast": lambda x: x,
@@ -63,7 +63,8 @@ def _truncated(number: Any) -> Any:
 def run_with_dims(node: Node, arrays: Sequence[Any], run: Run) -> list[np.ndarray]:
     """The results of a node, some of whose inputs hold Dims."""
     if node.op in _MOVES:  # The operator itself moves the elements' places in `pool`.
-        pool, inputs = [], list(arrays)
+        pool: list[Any] = []
+        inputs = list(arrays)
         for at in range(len(arrays) if node.op == "Concat" else 1):
             inputs[at] = len(pool) + np.arange(arrays[at].size).reshape(arrays[at].shape)
             pool += arrays[at].ravel().tolist()

@@ -53,7 +53,7 @@ def _binary(on_integers: Callable[..., Any] | None, op: str | None, swap: bool =
 
 
 def _comparison(op: str, swap: bool = False, negate: bool = False) -> Callable[..., Any]:
-    def method(self: Formula, other: Any) -> Any:
+    def method(self: Formula, other: Any = 0) -> Any:
         if not isinstance(other, Real):
             return NotImplemented
         a, b = (_plain(other), self) if swap else (self, _plain(other))
@@ -138,6 +138,12 @@ def most(number: Any) -> Any:
     return -least(-number)
 
 
+def _choices(size: Any) -> list[tuple[int, Size]]:
+    """The terms that are a multiple of one min or max."""
+    terms = [(c, size.judge.factors[product[0]]) for product, c in _terms(size).items() if len(product) == 1]
+    return [(c, factor) for c, factor in terms if factor.op in ("min", "max")]
+
+
 def _product_range(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
     corners = [x and y and x * y for x in a for y in b]
     return min(corners), max(corners)
@@ -162,8 +168,8 @@ def value_at(number: Any, point: Point) -> Any:
     return number.at(point) if varies(number) else number
 
 
-def _enclosed(number: Any, is_needed: bool) -> str:
-    return f"({number})" if is_needed and getattr(number, "op", "name") not in ("name", "min", "max") else str(number)
+def _enclosed(number: Any) -> str:
+    return str(number) if getattr(number, "op", "name") in ("name", "min", "max") else f"({number})"
 
 
 @Real.register
@@ -187,7 +193,7 @@ class Formula(Dim):
         """The value at these sizes."""
         if point not in self._values:
             if self.op == "name":
-                value = dict(point)[self.operands[0]]
+                value: Any = dict(point)[self.operands[0]]
             elif self.op == "sum":
                 value = sum(c * math.prod(x.at(point) for x in factors) for c, factors in self.summands())
             else:
@@ -200,35 +206,20 @@ class Formula(Dim):
 
     @cached_property
     def text(self) -> str:
-        if self.op == "name":
-            return str(self.operands[0])
         if self.op == "sum":
-            products = [
-                [str(c)] * (c != 1 or not xs) + sorted(_enclosed(x, len(xs) > 1 or c != 1) for x in xs)
-                for c, xs in self.summands()
-            ]
-            text = " + ".join(sorted(map("*".join, products), key=lambda term: (term[0] == "-", term.isdigit(), term)))
-            text = text.replace("-1*", "-").replace("+ -", "- ")
+            products = ([c, *xs] if c != 1 or not xs else xs for c, xs in self.summands()[::-1])
+            text = " + ".join("*".join(map(_enclosed, each)) for each in products).replace("-1*", "-")
         elif self.op in ("min", "max"):
             text = f"{self.op}{self.operands}"
         else:
-            text = f" {self.op} ".join(_enclosed(x, self.op not in ("<", "==")) for x in self.operands)
-        return text if len(text) < 200 else f"a formula of {' and '.join(sorted(self.names))}"
+            text = f" {self.op} ".join(map(str if self.op in ("<", "==") else _enclosed, self.operands))
+        return text.replace("+ -", "- ") if len(text) < 200 else f"a formula of {' and '.join(sorted(self.names))}"
 
-    def __repr__(self) -> str:
-        return self.text
-
-    def __format__(self, spec: str) -> str:
+    def __format__(self, spec: str = "") -> str:
         return self.text
 
     def __hash__(self) -> int:
         return self.judge.hash_of(self, sys._getframe(1))  # type: ignore[no-any-return]
-
-    def __bool__(self) -> bool:
-        answer = _settled("==", self, 0)
-        return not (
-            self.judge.decide(Formula(self.judge, "==", self, 0), sys._getframe(1)) if answer is None else answer
-        )
 
     def __floor__(self) -> Any:
         """Only where the floats are exact enough for whole-number arithmetic to give the same."""
@@ -252,7 +243,7 @@ class Formula(Dim):
             if least(high - low) >= 0:
                 return low if choice is min else high
         # max(max(t - 2, 0) - 2, 0) is max(t - 4, 0), so a run of slices keeps a short formula.
-        for inner in (size for c, size in self.choices() if c == 1 and size.op == choice.__name__ == "max"):
+        for inner in (size for c, size in _choices(self) if c == 1 and size.op == choice.__name__ == "max"):
             for kept, dropped in permutations(self - inner + x for x in inner.operands):
                 if least(other - dropped) >= 0:
                     return larger(kept, other)
@@ -261,13 +252,11 @@ class Formula(Dim):
     def __neg__(self) -> Any:
         return self * -1
 
-    def __pos__(self) -> Any:
-        return self
-
     def __deepcopy__(self, memo: Any = None) -> Any:
         return self
 
-    __copy__ = __deepcopy__
+    __copy__ = __pos__ = __deepcopy__
+    __repr__ = __format__
     __class__ = property(lambda self: float)  # type: ignore[assignment]  # for isinstance()
 
     __add__, __radd__ = _binary(_add, "+"), _binary(_add, "+", swap=True)
@@ -281,6 +270,7 @@ class Formula(Dim):
     __lt__, __gt__ = _comparison("<"), _comparison("<", swap=True)
     __ge__, __le__ = _comparison("<", negate=True), _comparison("<", swap=True, negate=True)
     __eq__, __ne__ = _comparison("=="), _comparison("==", negate=True)
+    __bool__ = __ne__
 
     __index__ = _refusal("turns it into a plain integer, as len(), range(), a loop or a list's index do")
     __int__ = __trunc__ = __round__ = _refusal("turns it into a plain integer")
@@ -321,14 +311,9 @@ class Size(Formula):
         summands = self.summands()
         found = sum(reduce(_product_range, (x._range for x in factors), (c, c))[0] for c, factors in summands)
         # A lone min or max is one of its operands, which may cancel other terms: t - min(t, 9) is never negative.
-        for c, chosen in self.choices():
+        for c, chosen in _choices(self):
             inner = {key for x in chosen.operands for product in _terms(x) for key in product}
             if any(inner.intersection(product) for product in self.terms):
                 cases = [least(self + c * (x - chosen)) for x in chosen.operands]
                 return max(found, max(cases) if (chosen.op == "max") == (c > 0) else min(cases))
         return found
-
-    def choices(self) -> list[tuple[int, Size]]:
-        """The terms that are a multiple of one min or max."""
-        terms = [(c, self.judge.factors[product[0]]) for product, c in _terms(self).items() if len(product) == 1]
-        return [(c, size) for c, size in terms if size.op in ("min", "max")]

@@ -19,8 +19,8 @@ MOST_INLINED_BYTES = 2**24  # that calls of the file's functions may add to it
 STANDARD = ("", "ai.onnx")
 # Attributes that say yes or no. Runtimes differ on what any other number means.
 _FLAGS = """allowzero antialias ceil_mode count_include_pad detect_negative detect_positive exclude_outside exclusive
-keepdims largest linear_before_reset noop_with_empty_axes reverse select_last_index sorted storage_order training_mode
-transA transB upper""".split()
+keepdims largest linear_before_reset noop_with_empty_axes reverse saturate select_last_index sorted storage_order
+training_mode transA transB upper""".split()
 
 
 def entry_name(proto: Any) -> str:
@@ -93,12 +93,17 @@ def _lacks_entry(node: Any) -> bool:
     return entry_name(node) != "Constant" and entry_name(node) not in OPERATORS
 
 
-def _check_values(op: str, given: dict[str, Any]) -> None:
+def _check_values(node: Any) -> None:
+    op, given = node.op_type, {each.name: each for each in node.attribute}
     for name in given.keys() & _FLAGS:
         if given[name].i not in (0, 1):
             raise ValueError(f"A {op} node has {name}={given[name].i}, which must be 0 or 1.")
     if {"auto_pad", "pads"} <= given.keys() and given["auto_pad"].s != b"NOTSET" and any(given["pads"].ints):
         raise ValueError(f"A {op} node has both pads and auto_pad.")
+    if op == "If" and len(list(filter(None, node.input))) != 1:
+        raise ValueError("An If node needs one condition.")
+    if "num_outputs" in given and given["num_outputs"].i != len(node.output):  # Shape inference would count to it.
+        raise ValueError(f"A {op} node has {len(node.output)} outputs, but num_outputs={given['num_outputs'].i}.")
 
 
 def _check_attributes(model: Any, opsets: dict[str, int]) -> None:
@@ -106,9 +111,10 @@ def _check_attributes(model: Any, opsets: dict[str, int]) -> None:
     context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = model.ir_version, opsets
     for node in all_nodes(model.graph):
+        if node.domain in STANDARD:
+            _check_values(node)
         if node.domain == "" and defs.has(node.op_type) and not _subgraphs(node):
             onnx.checker.check_node(node, context)
-            _check_values(node.op_type, {each.name: each for each in node.attribute})
             known = defs.get_schema(node.op_type, opsets[""]).attributes if _lacks_entry(node) else {}
             absent = sorted(known.keys() - {each.name for each in node.attribute})
             node.attribute.extend(known[name].default_value for name in absent if known[name].default_value.name)
@@ -117,6 +123,9 @@ def _check_attributes(model: Any, opsets: dict[str, int]) -> None:
 def expanded(model: Any, opsets: dict[str, int]) -> Any:
     """Check order, types and shapes, and spell out each operator that has no entry but is defined through others."""
     _check_order(model.graph, {""})
+    if own := [(f.domain, f.name) for f in model.functions if f"{f.domain}.{f.name}".lstrip(".") not in OPERATORS]:
+        model = inliner.inline_selected_functions(model, own)
+        _check_order(model.graph, {""})
     _check_attributes(model, opsets)
     model.graph.ClearField("value_info")  # Tools that edit a graph leave these stale.
     model = shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
@@ -124,6 +133,5 @@ def expanded(model: Any, opsets: dict[str, int]) -> Any:
         inlined = inliner.inline_selected_functions(model, missing, inline_schema_functions=True)
         if inlined.graph.node == model.graph.node:
             break
-        _check_order(inlined.graph, {""})
         model = shape_inference.infer_shapes(inlined)  # Some definitions depend on their operands' types.
     return model

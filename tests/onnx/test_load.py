@@ -262,6 +262,9 @@ def test_a_file_cut_off_anywhere_is_refused(tmp_path):
         ("y = Add(x)", "[Ii]nput"),
         ('y = LeakyRelu <alpha = "a lot"> (x)', "alpha"),
         ("y = my.Again(x)", "cycle"),
+        ("y = Trilu <upper = 2> (x)", "must be 0 or 1"),
+        ('y = MaxPool <kernel_shape = [2], pads = [1, 0], auto_pad = "VALID"> (x)', "both pads and auto_pad"),
+        ("n = Constant <value = int64[2] {1, 0}> ()  m = Div(n, n)  y = Tile(x, m)", "Div node"),
     ],
 )
 def test_an_inconsistent_graph_is_refused(nodes, message):

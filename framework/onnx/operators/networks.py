@@ -82,6 +82,12 @@ def _windows(
     return _Windows(tuple(kernel_shape), tuple(strides), tuple(padding), tuple(dilations))
 
 
+def _filter_windows(x: Tensor, weight: Tensor, kernel_shape: Ints = None, **window: Any) -> _Windows:
+    if kernel_shape and tuple(kernel_shape) != weight.shape[2:]:
+        raise ValueError(f"kernel_shape is {kernel_shape}, but the weight has shape {tuple(weight.shape)}")
+    return _windows(x, weight.shape[2:], **window)
+
+
 def _rounded_up(x: Tensor, found: _Windows) -> _Windows:
     """Pad further for a last, partial window, unless it would start in the padding."""
     padding = []
@@ -139,7 +145,7 @@ def max_pool(x: Tensor, *, ceil_mode: int = 0, storage_order: int = 0, outputs: 
 @operator("Conv")
 def conv(x: Tensor, weight: Tensor, bias: Maybe = None, *, group: int = 1, **window: Any) -> Tensor:
     """Slide filters over the input."""
-    found = _windows(x, **window | {"kernel_shape": weight.shape[2:]})
+    found = _filter_windows(x, weight, **window)
     return M.Conv(x, weight, bias, found.stride, found.padding, found.dilation, group)
 
 
@@ -156,7 +162,7 @@ def conv_transpose(
     **window: Any,
 ) -> Tensor:
     """Spread each element through filters."""
-    kernel, stride, padding, dilation = _windows(x, **window | {"kernel_shape": weight.shape[2:]})
+    kernel, stride, padding, dilation = _filter_windows(x, weight, **window)
     axes = zip(x.shape[2:], kernel, stride, dilation, output_padding or [0] * len(kernel), strict=True)
     full = [(n - 1) * s + (k - 1) * d + 1 + extra for n, k, s, d, extra in axes]
     if output_shape or auto_pad.startswith("SAME"):

@@ -137,9 +137,11 @@ def space_to_depth(x: Tensor, *, blocksize: int, mode: Order = "DCR") -> Tensor:
 def cut(x: Tensor, split: Host = None, *, axis: int = 0, num_outputs: int | None = None, outputs: int) -> Any:
     """Cut an axis into pieces of given sizes, or into equal ones of which the last may be smaller."""
     if not split:
-        size, pieces = x.size(axis), num_outputs or outputs
+        size, pieces = x.size(axis), outputs
         each = -(-size // pieces)
         split = [smaller(each, larger(size - piece * each, 0)) for piece in range(pieces)]
+    if len(split) != outputs:
+        raise ValueError(f"Split has {outputs} outputs, but the sizes {split}")
     return x.split(split, axis)
 
 
