@@ -129,8 +129,9 @@ def repeat_interleave(
     counts = cast(expand(repeats, length), dtypes.int64)  # type: ignore[arg-type]
     M.check_range(counts, 0, 2**62, RuntimeError, "repeat_interleave cannot repeat a slice {} times")
     total = int(counts.sum()) if output_size is None else output_size
+    places = M.Iota(total, input.device)
     M.check_range(counts.sum(), total, total + 1, RuntimeError, f"output_size is {total}, but the counts sum to {{}}")
-    return M.Take(input, searchsorted(counts.cumsum(0), M.Iota(total, input.device), right=True), axis)
+    return M.Take(input, searchsorted(counts.cumsum(0), places, right=True), axis)
 
 
 def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:

@@ -71,12 +71,12 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     if weights is not None and weights.shape != input.shape:
         raise RuntimeError(f"bincount needs one weight for each of {len(input)} numbers, got {tuple(weights.shape)}")
     bins, length = cast(input, dtypes.int64), max(int(input.max()) + 1 if len(input) else 0, minlength)
-    M.check_range(bins, 0, length, RuntimeError, "bincount takes no negative numbers, got {}")
     if weights is None or not len(input):
         weights = bins.new_ones(1)
     elif weights.dtype is not dtypes.float32:
         weights = cast(weights, dtypes.float64)
     counts = zeros(length, dtype=weights.dtype, device=input.device)
+    M.check_range(bins, 0, length, RuntimeError, "bincount takes no negative numbers, got {}")
     return M.Scatter(counts, bins, weights.expand(len(input)), 0, "add")
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from math import prod
 
 import numpy as np
+from hypothesis import note
 from hypothesis import strategies as st
 
 FLOATS = ["float32", "float64", "float16", "bfloat16"]
@@ -268,9 +269,12 @@ def draw_call(random, group):
     return Call(source, {name: drawing.argument(name) for name in names})
 
 
-def calls(group):
+@st.composite
+def calls(draw, group):
     """The strategy for the calls of one group of templates."""
-    return st.randoms(use_true_random=True).map(lambda random: draw_call(random, group))
+    call = draw_call(draw(st.randoms(use_true_random=True)), group)
+    note(call)
+    return call
 
 
 def plain(result):

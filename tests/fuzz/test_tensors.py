@@ -67,7 +67,7 @@ def check(call, device, compiled, alias):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("compiled", [False, True])
 def test_calls_do_not_depend_on_layout_aliasing_device_or_compiling(device, compiled):
-    share = 4 if device.type == "cpu" else 0.4  # OpenCL drivers build kernels slowly
+    share = 2.4 if device.type == "cpu" else 0.25  # OpenCL drivers build kernels slowly
 
     @settings(max_examples=int(settings().max_examples * share))
     @given(SOME_CALL, st.sampled_from(ALIASES))

@@ -280,7 +280,7 @@ x.uniform_(1, 0) | x.requires_grad_().numpy() | x.requires_grad_().add_(1)
 fw.full((1,), 300, dtype=fw.uint8) | u.fill_(256) | x.half().masked_fill(m, -1e9) | x.fill_(1e300)
 n.add(n, alpha=0.5) | n.int().clamp(1, 2**40) | x.masked_fill(m, '1') | x.tril(0.5) | x.rot90(0, (0, 2))
 x.round(decimals=0.5) | fw.tensordot(x, y, 2**62) | fw.randperm(5000, dtype=fw.half) | x.uniform_(0, inf)
-fw.sum(np.ones(2)) | x.gather(0, [[0]]) | fw.einsum('i', [1.0]) | fw.exp(x, out=[])
+fw.sum(np.ones(2)) | x.gather(0, [[0]]) | fw.einsum('i', [1.0]) | fw.exp(x, out=[]) | i.bincount(None, 2**62)
 """
 REFUSED = [source.strip() for line in REFUSED.strip().splitlines() for source in line.split("|")]
 
