@@ -59,7 +59,8 @@ def SearchSorted(in1: Operand, in2: Operand, *, right: bool) -> Operand:
     for bit in reversed(range(length.bit_length())):  # a binary search that settles one bit of the count at a time
         trial = below + (1 << bit)
         probe = Gather(in1, trial - 1, axis)
-        beyond = probe > in2 if right else probe >= in2
+        is_nan = probe != probe  # which sorts last
+        beyond = (probe > in2) | (is_nan & (in2 == in2)) if right else (probe >= in2) | is_nan
         below = Where(beyond | (trial > length), below, trial)
     return below
 

@@ -149,6 +149,12 @@ def test_log_add_exp_of_unsigned_integers():
     np.testing.assert_allclose(values(M.LogAddExp(fw.tensor(a), fw.tensor(b))), np.logaddexp(a * 1.0, b), rtol=1e-6)
 
 
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_search_takes_nan_as_largest(side):
+    row, x = np.array([1, 2, np.inf, np.nan, np.nan]), np.array([0, 1.5, 2, np.inf, np.nan])
+    assert M.SearchSorted(fw.tensor(row), fw.tensor(x), side == "right").tolist() == row.searchsorted(x, side).tolist()
+
+
 def test_halves():
     x = fw.tensor([-2.5, -1.5, -0.5, 0.49999997, 0.5, 1.5, 2.5, 8388609.0])
     assert M.Round(x).tolist() == [-3, -2, -1, 0, 1, 2, 3, 8388609]
