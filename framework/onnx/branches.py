@@ -11,9 +11,11 @@ import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise, takewhile
 from pathlib import Path
 from traceback import walk_stack, walk_tb
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -55,6 +57,18 @@ def _users_line(frames: Iterable[tuple[FrameType, int]] = ()) -> Line:
     return Line(frame.f_code.co_filename, number, frame.f_code.co_name)
 
 
+@lru_cache(256)
+def _catches(code: CodeType) -> bool:
+    names = [each.opname for each in dis.get_instructions(code)]
+    return "CHECK_EXC_MATCH" in names or ("PUSH_EXC_INFO", "POP_TOP") in pairwise(names) or "suppress" in code.co_names
+
+
+def _may_be_caught(frame: FrameType) -> bool:
+    """Whether a function of the model has an `except`, which would make a branch of the framework's complaint."""
+    frames = takewhile(lambda each: each.f_code is not Judge.run.__code__, (each for each, _ in walk_stack(frame)))
+    return any(_is_users(each) and _catches(each.f_code) for each in frames)
+
+
 @dataclass
 class Question:
     formula: Formula
@@ -91,6 +105,7 @@ class Judge:
             # To save a run, two sizes that a shape rule finds equal, and not by chance, count as equal.
             is_asked = not is_shortcut or (is_shape_rule and all(map(varies, formula.operands)) and _has_room(formula))
             question.answer = self.forced[key] if key in self.forced else is_asked and formula.at(self.example)
+            question.is_open |= (question.answer or not is_shortcut) and _may_be_caught(frame)
             self.asked[key] = question
         return self.asked[key].answer
 

@@ -14,7 +14,7 @@ from onnx.backend.test.loader import load_model_tests
 
 from framework.onnx import UnsupportedError, backend
 from framework.onnx.operators.entries import OPERATORS
-from framework.onnx.reader import all_nodes
+from framework.onnx.validation import all_nodes
 
 PAGE = Path(__file__).parents[2] / "docs" / "onnx.md"
 LEAST_SHARE = 0.75

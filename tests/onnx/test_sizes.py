@@ -37,8 +37,16 @@ def asserted(x, b, t):
     return x + TABLE[:t]
 
 
+def ignoring(error, attempt, otherwise):
+    try:
+        return attempt()
+    except error:
+        return otherwise
+
+
 RIGHT = {
     "asserts": asserted,
+    "another error caught": lambda x, b, t: ignoring(KeyError, lambda: (x + TABLE[:t]).view(b, t, 2, 2).mT * 2, x),
     "what always holds": lambda x, b, t: x if t > 0 and b * t >= 1 and t % 8 < 8 and t else None,
     "a branch to the same graph": lambda x, b, t: x * 2 if t > 100 else x * 2,
     "far bounds of slices": lambda x, b, t: (x[:, :10_000], x[:, 10_000:], x[:, -10_000:], x[:, ::10_000]),
@@ -69,13 +77,6 @@ def test_a_large_example_takes_none_of_the_fast_paths_for_its_size(tmp_path):
     image = fw.ValueInfo("x", fw.TensorType(fw.float32, ("batch", 16, "height", "width")))
     fw.onnx.export(model, fw.randn(4, 16, 32, 32), tmp_path / "model.onnx", [image])
     assert_runs_alike(model, tmp_path / "model.onnx", real(1, 16, 5, 3), tolerance=1e-4)
-
-
-def ignoring(error, attempt, otherwise):
-    try:
-        return attempt()
-    except error:
-        return otherwise
 
 
 def both(x, first, second):
@@ -125,6 +126,8 @@ WRONG = {
     "values of a table": lambda x, b, t: x * len(TABLE[:t].tolist()),
     "caught refusal": lambda x, b, t: x * ignoring(Exception, lambda: int(t), 1),
     "caught error": lambda x, b, t: ignoring(RuntimeError, lambda: x.view(b, -1, 16), x),
+    "error that a larger size would catch": lambda x, b, t: ignoring(RuntimeError, lambda: x + TABLE[:t], x),
+    "error that a smaller one would": lambda x, b, t: ignoring(RuntimeError, lambda: F.conv1d(x.mT, FILTERS), x),
     "fixed by a reshape": lambda x, b, t: x.reshape(b, 24),
     "fixed by an operand": lambda x, b, t: x + TABLE[:6],
     "kernel": lambda x, b, t: F.max_pool1d(x.mT, t),
