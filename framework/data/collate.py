@@ -16,7 +16,9 @@ def default_collate(batch: Sequence[Any]) -> Any:
     if isinstance(first, str | bytes):
         return batch
     if isinstance(first, Tensor | np.ndarray):
-        _check_alike("shape", [tuple(np.shape(sample)) for sample in batch])
+        _check_alike(
+            "shape", [each.blob.layout.shape if isinstance(each, Tensor) else np.shape(each) for each in batch]
+        )
         return fw.stack(list(batch)) if isinstance(first, Tensor) else fw.tensor(np.stack(batch), device="cpu")
     if isinstance(first, int | float | np.number | np.bool_):
         return fw.tensor(list(batch), dtype=fw.float64 if isinstance(first, float) else None)
