@@ -84,6 +84,7 @@ def test_no_layer_reads_a_value_on_the_host(monkeypatch):
 
     monkeypatch.setattr(fw.math, "download", refuse)
     monkeypatch.setattr(fw.math, "expose", refuse)
+    monkeypatch.setattr("framework.tensors.exchange._SCALARS", {})  # or item() would go round download
     for sample in SAMPLES:
         module, (args, kwargs, leaves) = sample.build(fw, nn, "float64"), sample.arguments(fw, "float64")
         weighted_sum(fw, flatten(module(*args, **kwargs))).backward()
