@@ -31,6 +31,7 @@ Place = tuple[Slot, int]  # with an offset
 
 
 def holding(value: Ref, layout: Layout) -> Slot:
+    assert layout.is_dense, "memory for the slot would be smaller than what its strides reach"
     return Slot(layout.dtype, layout.numel, None, value, layout)
 
 

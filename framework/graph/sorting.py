@@ -65,7 +65,7 @@ def host_order(graph: GraphBuilder, x: Ref, axis: int, descending: bool, count: 
     packs = x.dtype.itemsize <= 4 and x.shape[axis] < 2**32
 
     def sort(values: Blob, order: Blob) -> None:
-        keys, found = (np.moveaxis(graph_ctx.read(blob), axis, -1) for blob in (values, order))
+        keys, found = (graph_ctx.read(blob).swapaxes(axis, -1) for blob in (values, order))
         if packs:
             first = np.partition(keys, count - 1)[..., :count] if 4 * count < keys.shape[-1] else keys
             np.bitwise_and(np.sort(first)[..., :count], 0xFFFFFFFF, out=found)
