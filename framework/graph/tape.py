@@ -97,6 +97,9 @@ class Tape:
     def before_check(self, index: Blob, check: Callable[[], None]) -> None:
         """Hear that a check of `index` comes next."""
 
+    def before_rebinding(self, tensor: Any) -> None:
+        """Hear that a tensor is about to give up its Blob for another."""
+
 
 def places(entry: tuple[Any, ...]) -> Iterator[tuple[int | None, int, Layout | None]]:
     """The slot, offset and layout of each operand of an entry."""

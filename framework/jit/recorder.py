@@ -52,6 +52,7 @@ class Recorder(Tape):
         self.lock = threading.RLock()
         self.ctx: Any = None
         self.check_lines: dict[int, Line] = {}  # by entry
+        self.rebound: list[tuple[Any, Blob]] = []  # tensors, and what they get back if the step fails
         self.runs: list[Run] = []
         self.journal: Journal | None = None
         self._unfused = 0
@@ -108,6 +109,10 @@ class Recorder(Tape):
             self.flush("an index was checked inside a try")
         with modes(tape=None):
             check()
+
+    def before_rebinding(self, tensor: Any) -> None:
+        if tensor.blob.storage.block is not None:
+            self.rebound.append((tensor, tensor.blob))
 
     def append(self, call: Call, operands: Sequence[Any]) -> list[Blob]:  # type: ignore[override]
         shared = False
@@ -174,6 +179,10 @@ class Recorder(Tape):
                         blob.storage.tape = None
                 if failure is not None:
                     forget_gradients(failure)
+                    for tensor, blob in reversed(self.rebound):
+                        tensor.blob = blob if tensor.blob.storage.tape is failure else tensor.blob
+                if not self.entries:
+                    self.rebound = []
         if self._unfused >= MOST_UNFUSED and reason is _READ and local.state.tape is self:
             local.state.tape = None
         # A step that is cut anywhere but at a read may be in the middle of its update.

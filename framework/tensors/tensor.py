@@ -162,6 +162,8 @@ class Tensor(Methods):
         if self._requires_grad and not source.dtype.is_floating_point:
             raise RuntimeError(f"a tensor that requires grad needs floating-point data, got {source.dtype.name}")
         if source.blob is not self.blob:
+            if (tape := M.state().tape) is not None:
+                tape.before_rebinding(self)
             self.blob, self._base = source.blob, None
 
     def detach_(self) -> Self:

@@ -326,6 +326,22 @@ def test_a_number_past_64_bits_is_refused_as_in_eager_code():
         fw.compile(lambda x: x + 2**63)(fw.ones(2))
 
 
+@pytest.mark.parametrize("calls", [0, 12])
+def test_weights_that_a_step_rebinds_outlive_a_late_error(calls):
+    weight, good = fw.ones(3), fw.tensor([0])
+
+    @fw.compile
+    def step(index):
+        weight.data = weight.data + weight[index + 1].sum() * 0 + 1
+
+    for _ in range(calls):
+        step(good)
+    with pytest.raises(IndexError):
+        step(fw.tensor([7]))
+    step(good)
+    assert weight.tolist() == [calls + 2] * 3
+
+
 def test_gradients_go_on_accumulating_after_a_late_error():
     weight = nn.Parameter(fw.ones(3))
     step = fw.compile(lambda index: weight[index + 1].sum().backward())
