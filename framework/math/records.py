@@ -165,6 +165,8 @@ class Composite(Record):
             found = self.definition(*operands, **self.named(call.attributes))
         if len(tape.found) > len(operands):
             raise RuntimeError(f"{self.name} uses a tensor that is not among its operands; pass it as one")
+        if any(type(number) is int and not -(2**63) <= number < 2**63 for number in tape.numbers):
+            raise OverflowError(f"{self.name} uses a number that does not fit in 64 bits: {tape.numbers}")
         call.returns_tuple = isinstance(found, tuple | list)
         outputs: list[Layout] = []
         results: list[Any] = []

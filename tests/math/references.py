@@ -157,6 +157,8 @@ def pooled(x, fill, kernel, stride, padding, dilation):
 
 def max_pool(x, **window):
     found = pooled(x, -np.inf, **window)
+    if (found.max(0) == -np.inf).any():
+        raise UnspecifiedError  # a window that sees only padding has no position
     return found.max(0), found.argmax(0)
 
 

@@ -23,6 +23,7 @@ REFUSALS = {
     "M.Sum(x, axis=0)": (TypeError, r"takes \(in1, axes\)"),
     "M.Reshape(x, (1,) * 31 + (2, 3))": (RuntimeError, "at most 32 dimensions"),
     "M.Expand(x, (2**55, 2, 3))": (RuntimeError, r"the most is 2\*\*56"),
+    "M.VectorNorm(x, (0,), 2**64)": (OverflowError, "64 bits"),
     "M.Add(x, 2**64)": (OverflowError, "64 bits"),
 }
 
