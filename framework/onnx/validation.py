@@ -20,7 +20,7 @@ STANDARD = ("", "ai.onnx")
 # Attributes that say yes or no. Runtimes differ on what any other number means.
 _FLAGS = """allowzero antialias ceil_mode count_include_pad detect_negative detect_positive exclude_outside exclusive
 keepdims largest linear_before_reset noop_with_empty_axes reverse saturate select_last_index sorted storage_order
-training_mode transA transB upper""".split()
+training_mode upper""".split()
 
 
 def entry_name(proto: Any) -> str:
