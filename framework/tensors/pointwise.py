@@ -200,8 +200,10 @@ def pow(input: Value, exponent: Value, *, out: Out = None) -> Tensor:
 
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Round to a number of decimal places; halves go to the even neighbour."""
-    scale = 10.0 ** operator.index(decimals)
-    return M.RoundE(input * scale) / scale if decimals else M.RoundE(input)
+    if not operator.index(decimals):
+        return M.RoundE(input)
+    wide, scale = cast(input, dtypes.arithmetic_type(input.dtype)), 10.0**decimals  # 16 bits would overflow
+    return cast(M.RoundE(wide * scale) / scale, input.dtype)
 
 
 def xlogy(input: Tensor, other: Tensor) -> Tensor:

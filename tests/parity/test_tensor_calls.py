@@ -62,7 +62,7 @@ def _gradients(lib, call):
 
 def check(call):
     arguments = call.arguments.values()
-    if re.search("cdist|searchsorted|bucketize", call.source) and any(each.special for each in arguments):
+    if re.search("cdist|einsum|searchsorted|bucketize", call.source) and any(each.special for each in arguments):
         return  # what PyTorch's make of NaN depends on the order in which they meet it
     if "median" in call.source and call.arguments["x"].layout == "expanded":
         return  # PyTorch's gives zeros along an expanded dim

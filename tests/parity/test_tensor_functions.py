@@ -88,6 +88,7 @@ WITHOUT_GRADIENT = [
     "fw.hypot(x * 1e30, v * 1e30), fw.hypot(x * 1e-30, v * 1e-30) * 1e30, fw.hypot(odd, odd.flip(1).roll(1))",
     "(2.0 ** fw.arange(-99, 99)).log2().floor(), fw.tensor([1e3, 1e6, 1e9]).log10().floor()",
     "s.median(0), s.kthvalue(1), s.quantile(0.5, 0), s.index_select(0, i[1:2]), s.index_fill(0, i[1:2], 2)",
+    "(x * 900).half().round(decimals=2)",
     "z = s.expand(2, 3); z.zero_(); z.fill_(2); z",
     "x.half().mean(), (x * 3000).half().norm(), fw.full((70000,), 2.0).half().mean()",
 ]
