@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-_LIBRARY = tuple(str(Path(__file__).parents[2] / package / "_")[:-1] for package in ("framework", "layers", "optim"))
+LIBRARY = tuple(str(Path(__file__).parents[2] / package / "_")[:-1] for package in ("framework", "layers", "optim"))
 
 
 class Line(NamedTuple):
@@ -26,6 +26,6 @@ class Line(NamedTuple):
 
 def users_line() -> Line:
     frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_LIBRARY):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(LIBRARY):
         frame = frame.f_back
     return Line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)

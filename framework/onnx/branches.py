@@ -23,7 +23,7 @@ import numpy as np
 from framework.devices import blob
 from framework.dim import varies
 from framework.math.dispatch import local
-from framework.math.source_lines import _LIBRARY as LIBRARY
+from framework.math.source_lines import LIBRARY as LIBRARY
 from framework.math.source_lines import Line
 from framework.onnx import shape_math
 from framework.onnx.errors import ExportError
