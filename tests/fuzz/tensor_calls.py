@@ -9,9 +9,10 @@ import pickle
 import re
 from dataclasses import dataclass
 from math import prod
+from random import Random
 
 import numpy as np
-from hypothesis import note
+from hypothesis import note, settings
 from hypothesis import strategies as st
 
 FLOATS = ["float32", "float64", "float16", "bfloat16"]
@@ -75,7 +76,7 @@ TEMPLATES = {
         x.split({count}, {dim}) | x.split([1, {count}], {dim}) | x.chunk({count}, {dim}) | x.unbind({dim})
         x.tensor_split({count}, {dim}) | x.tensor_split([{offset}, {offset}], {dim}) | x.unfold({dim}, {count}, {count})
         x.diagonal({offset}, {dim}, {dim}) | fw.meshgrid(v, s, v, indexing='xy') | x.size({dim}), x.numel(), len(x)
-        x.clone().as_strided(({count}, {count}), ({count}, {count}), {count}).sum() * 0
+        x.flatten().clone().as_strided(({count}, {count}), ({count}, {count}), {count})
         x.diagonal(0, {dim}, {dim}).mul_(2) | x.narrow({dim}, {offset}, {count}).zero_() | x.unbind({dim})[0].shape
     """,
     "joining": """
@@ -272,7 +273,9 @@ def draw_call(random, group):
 @st.composite
 def calls(draw, group):
     """The strategy for the calls of one group of templates."""
-    call = draw_call(draw(st.randoms(use_true_random=True)), group)
+    # A quick run keeps to the same few calls, whichever integers this version of Hypothesis favours.
+    seed = draw(st.integers(0, 24 if settings().derandomize else 2**64))
+    call = draw_call(Random(f"{group} {seed}"), group)
     note(call)
     return call
 

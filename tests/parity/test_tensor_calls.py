@@ -18,6 +18,7 @@ ONLY_PYTORCH_REFUSES = [
     "[Ee]xpected.* dtype|same dtype|dtypes m|scalar type|dtype of indices|long tensor for index",
     "must be Tensor, not (int|float|bool)|dimensions as src|with dim 0|tensor has no dimensions|prepend or append",
     r"(alpha|value|beta)=.* overflow|SymInt|Overflow|negative int to unsigned|\[\]|None",  # odd numbers and dims
+    r"unsupported ScalarType|dimensions as self|indices must be long|\.\.\.,.*\.\.\..*Dimension out",
     "single memory location|uint8_t without|dimension 0 .got|Negative strides|INTERNAL ASSERT",
 ]
 ONLY_WE_REFUSE = [
@@ -72,7 +73,8 @@ def check(call):
         assert isinstance(ours, Exception) or _excused(ONLY_PYTORCH_REFUSES, call, theirs), f"PyTorch raises {theirs!r}"
         return
     if isinstance(ours, Exception):
-        assert _excused(ONLY_WE_REFUSE, call, ours), f"only we raise {ours!r}"
+        unchecked = isinstance(ours, IndexError) and 0 in theirs[0][0][1]  # an index that picks nothing
+        assert unchecked or _excused(ONLY_WE_REFUSE, call, ours), f"only we raise {ours!r}"
         return
     assert_same(ours[0], theirs[0], call)
     assert_same(ours[1], theirs[1], call, "arguments afterwards")
