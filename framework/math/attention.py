@@ -119,7 +119,8 @@ def _gradient(
 ) -> Any:
     blocks, length = _blocks(query, key, causal), key.shape[-2]
     by_query: list[Any] = []
-    of_key = of_value = None
+    of_key: Any = None
+    of_value: Any = None
     for block in blocks:
         weights = out2 if len(blocks) == 1 else _weights(block, query, key, mask, scale, causal)
         slope, queries, keys = block.queries(g), block.queries(query), block.keys(key)
