@@ -300,7 +300,7 @@ class Size(Formula):
             return -math.inf, math.inf
         if self.op == "%":
             return 0, min(d - 1, b) if a >= 0 else d - 1
-        c = max(c, 1)  # At 0 the model fails.
+        c, d = max(c, 1), max(d, 1)  # At 0 the model fails.
         low = a if a == -math.inf else a // c if a < 0 else 0 if d == math.inf else a // d
         return low, b if b == math.inf else b // c if b >= 0 else -1
 

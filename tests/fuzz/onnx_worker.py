@@ -44,7 +44,7 @@ def ours(path):
 
 def theirs(path, arrays):
     try:
-        return run(path, *arrays)
+        return run(path, *arrays, rewritten=False)  # Its fusions take any Pow in a LayerNorm's place for a square.
     except Exception:
         return None
 

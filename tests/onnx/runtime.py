@@ -14,10 +14,12 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 onnxruntime = pytest.importorskip("onnxruntime")
 
 
-def run(model, *arrays):
+def run(model, *arrays, rewritten=True):
     """ONNX Runtime's outputs for a path or a ModelProto."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
+    if not rewritten:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
     session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     return session.run(None, {each.name: array for each, array in zip(session.get_inputs(), arrays, strict=True)})
