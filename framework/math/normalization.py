@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 
 from framework.devices import Layout
-from framework.dtypes import arithmetic_type, int32
+from framework.dtypes import arithmetic_type, int32, int64
 from framework.math.arithmetic import Exp, Log, Rsqrt, Square, Where
 from framework.math.copies import CastCopy, Transform
 from framework.math.indexing import check_range
@@ -121,7 +121,7 @@ def SoftmaxCrossEntropy(logits: Operand, target: Operand, *, ignore_index: int, 
         raise ValueError(f'reduction must be "mean", "sum" or "none", got {reduction!r}')
     shifted, peak = shift_to_peak(_by_class(widened("SoftmaxCrossEntropy", logits)), 1)
     log_total = Log(Sum(Exp(shifted), (1,)))
-    counts = CastCopy(target, int32) != ignore_index
+    counts = typed_like(target, int64) != ignore_index
     loss = Where(counts, squeeze(log_total - Sum(Where(_is_target(logits, target), shifted, 0), (1,)), 1), 0)
     count = Reshape(Sum(CastCopy(counts, loss.dtype), (0,)), ())
     if reduction != "none":
@@ -161,7 +161,7 @@ def _cross_entropy_gradient(
     logits = _by_class(logits)
     chances = Exp(logits - out2 - out3)
     slope = Where(_is_target(logits, target), chances - 1, chances) * scale
-    return Where(unsqueeze(CastCopy(target, int32), 1) != ignore_index, slope, 0)
+    return Where(unsqueeze(typed_like(target, int64), 1) != ignore_index, slope, 0)
 
 
 def _check_labels(logits: Operand, target: Operand, *, ignore_index: int, reduction: str) -> None:

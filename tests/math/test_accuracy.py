@@ -188,3 +188,8 @@ def test_each_draw_takes_one_offset():
     first, second = M.RandomBits(state, (4,)), M.RandomBits(state, (4,))
     assert state.tolist() == [5, 11]
     assert [first.tolist(), second.tolist()] == [(ref.random_bits([5, at], (4,)) % 2**63).tolist() for at in (9, 10)]
+
+
+def test_an_ignored_label_is_compared_in_64_bits():
+    losses = M.SoftmaxCrossEntropy(fw.zeros(2, 2), fw.tensor([0, 2**45]), 2**45, "none")[0]
+    np.testing.assert_allclose(losses.numpy(), [np.log(2), 0], rtol=1e-6)
