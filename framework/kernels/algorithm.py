@@ -120,7 +120,7 @@ class Sizes:
         if self.fixed:
             return algorithm
         maps = tuple(
-            IndexMap(found.pointer, self.lift([found.offset], (0,))[0], self.lift(found.strides, (0, 1)))
+            IndexMap(found.pointer, self.lift([found.offset], (0,))[0], self.lift(found.strides, (0, 1, -1)))
             for found in algorithm.maps
         )
         return algorithm._replace(extents=self.lift(algorithm.extents), maps=maps)

@@ -180,6 +180,9 @@ class LLVMBuilder(Builder):
         mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
         return self.emit(f"shufflevector {typed(a)}, {typed(b)}, {mask}", a.dtype, len(picks), [a, b])
 
+    def reverse(self, value: Value) -> Value:
+        return self.shuffle(value, value, range(value.lanes)[::-1])
+
     def fold(self, combine: str, value: Value) -> Value:
         """Reduce the lanes to a scalar, by halves."""
         while value.lanes > 2:

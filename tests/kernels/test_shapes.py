@@ -243,3 +243,13 @@ def test_a_margin_never_takes_the_gradient_of_a_maximum():
     x = fw.full((1, 1, 3, 3), -np.inf, requires_grad=True)
     M.MaxPool(x, (3, 3), (1, 1), ((1, 1), (1, 1)), (1, 1))[0].sum().backward()
     assert x.grad[0, 0].tolist() == [[4, 2, 0], [2, 1, 0], [0, 0, 0]]
+
+
+@pytest.mark.parametrize("dtype", [fw.float32, fw.bfloat16, fw.int64, fw.bool], ids=str)
+@pytest.mark.parametrize("run", [lambda function: function, fw.compile], ids=["eager", "compiled"])
+def test_vectors_are_read_backwards(dtype, run):
+    x = (fw.arange(300 * 49).view(300, 49) % 7).to(dtype)
+    expected = x.float().numpy()[:, ::-1]
+    flipped, totals = run(lambda x: (x.flip(1), (x.flip(1).float() * fw.arange(49)).sum(1)))(x)
+    np.testing.assert_array_equal(flipped.float().numpy(), expected)
+    np.testing.assert_array_equal(totals.numpy(), expected @ np.arange(49))

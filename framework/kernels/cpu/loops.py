@@ -111,7 +111,8 @@ def _vector_axis(algorithm: Algorithm, lanes: int) -> int | None:
     def cost(axis: int) -> float:
         extent, total = algorithm.extents[axis], 1.0
         for position, found in enumerate(algorithm.maps):
-            if found.pointer is not None and position not in unstored and found.strides[axis] not in (0, 1):
+            whole = (0, 1) if position in targets else (0, 1, -1)  # the strides at which a vector moves at once
+            if found.pointer is not None and position not in unstored and found.strides[axis] not in whole:
                 cheap = squares and 1 in found.strides and position not in targets
                 total += 2 if cheap else lanes * (2 if position in targets else 1)
         return (total * -(-extent // lanes) + (2 if axis >= algorithm.kept else 0)) / extent
@@ -132,7 +133,7 @@ def plan_loops(algorithm: Algorithm, target: Target, fixed: bool) -> Loops:
         direct = {found.detail for found in loads} - {found.detail for found in loads if found.args}
         for position, found in enumerate(algorithm.maps):
             plain = position in direct and found.pointer not in algorithm.written
-            if plain and found.strides[axis] not in (0, 1) and 1 in found.strides:
+            if plain and found.strides[axis] not in (0, 1, -1) and 1 in found.strides:
                 across = found.strides.index(1) if across is None else across
                 staged += [position] * (found.strides[across] == 1)
     cost = sum(found.detail.cost for found in algorithm.instructions if found.op == "apply")

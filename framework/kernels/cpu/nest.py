@@ -117,9 +117,14 @@ class VectorPoint(Point):
     def load(self, index_map: int, extra: Value | None = None) -> Value:
         if index_map in self.staged:
             return self.staged[index_map]
+        (pointer, _, strides), builder, dtype = self.algorithm.maps[index_map], self.builder, self.nest.dtype(index_map)
+        constant = pointer not in self.nest.written
+        if self.lanes and self.lanes.width > 1 and strides[self.lanes.axis] == -1 and extra is None:
+            _, width, mask = self.lanes
+            address = builder.address(self.nest.pointers[pointer or 0], dtype, [*self.terms(index_map), 1 - width])
+            return builder.reverse(builder.load(address, dtype, width, mask and builder.reverse(mask), pure=constant))
         address, count, mask = self._address(index_map, extra)
-        constant = self.algorithm.maps[index_map].pointer not in self.nest.written
-        return self.builder.load(address, self.nest.dtype(index_map), count, mask, pure=constant)
+        return builder.load(address, dtype, count, mask, pure=constant)
 
     def prefetch(self, index_map: int) -> None:
         self.builder.prefetch(self._address(index_map, None)[0])
