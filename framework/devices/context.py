@@ -16,6 +16,7 @@ from framework.dtypes import DType, float64
 
 if TYPE_CHECKING:
     from framework.devices.device import Device
+    from framework.kernels.algorithm import Algorithm
 
 LARGE_BYTES = 1 << 17  # a smaller block is not worth a count of the free ones
 HELD_PER_PEAK, SLACK_BYTES = 1.4, 1 << 24  # beyond this multiple of the peak in use, and a little, free blocks go
@@ -66,6 +67,10 @@ class Context(ABC):
     def threads(self) -> int:
         """How many slices it can work on at once."""
         return 1
+
+    def sum_order(self, algorithm: Algorithm) -> object:
+        """Equal for a kernel and a slice of it only if the two round alike."""
+        return None
 
     def synchronize(self) -> None:  # noqa: B027
         """Wait for all work that has been launched."""

@@ -34,6 +34,7 @@ from framework.devices.pool import current_pool, get_num_threads, shared
 from framework.kernels.algorithm import Algorithm
 from framework.kernels.cpu import driver
 from framework.kernels.cpu.kernel import schedule
+from framework.kernels.cpu.loops import summed_in_lanes
 from framework.kernels.cpu.target import host_target
 
 CHUNK_CYCLES = 6_000  # less work than this is not worth handing to another thread
@@ -76,6 +77,9 @@ class CPUContext(Context):
     @property
     def threads(self) -> int:
         return get_num_threads()
+
+    def sum_order(self, algorithm: Algorithm) -> object:
+        return summed_in_lanes(algorithm, host_target())
 
     def describe(self) -> str:
         target = host_target()

@@ -21,6 +21,12 @@ class Cut(NamedTuple):
     moving_bytes: int  # what the slices use between them
     shared_bytes: int  # the operand of a product that every slice reads whole
 
+    def piece(self, algorithm: Algorithm, count: int) -> Algorithm:
+        """The algorithm for one of `count` slices."""
+        extents = list(algorithm.extents)
+        extents[self.axis] //= count
+        return algorithm._replace(extents=tuple(extents))
+
 
 def find_cut(kernel: Kernel) -> Cut | None:
     algorithm = kernel.algorithm

@@ -27,8 +27,7 @@ class Program:
         graph = Lowering(ctx, tape, kept)
         self.tasks = to_kernels(fuse(simplify(graph.nodes)))
         self.plan = Plan([], len(tape.found) + len(kept), graph.number_format, bytes(graph.constants))
-        cache_bytes = ctx.traits.cache_bytes
-        tasks = slice_tasks(self.tasks, cache_bytes, ctx.threads) if cache_bytes else [*self.tasks]
+        tasks = slice_tasks(self.tasks, ctx) if ctx.traits.cache_bytes else [*self.tasks]
         self._offsets, self.plan.arena_bytes = plan_memory([_temporaries(task) for task in tasks])
         self._scratch: dict[Buffer, int] = {}
         for run in [inner for task in tasks for inner in (task.body if isinstance(task, Loop) else [task])]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from math import gcd, log2, prod
 
+from framework.devices.context import Context
 from framework.graph.cuts import Cut, find_cut
 from framework.graph.kernels import Task
 from framework.graph.statements import Buffer, Kernel, Loop
@@ -57,10 +58,11 @@ class _Run:
 class _Slicer:
     """Joins the users of each buffer, the largest buffers first, wherever that saves trips to memory."""
 
-    def __init__(self, tasks: list[Task], cache_bytes: int, threads: int) -> None:
-        self.cache_bytes, self.threads = cache_bytes, threads
+    def __init__(self, tasks: list[Task], ctx: Context) -> None:
+        self.cache_bytes, self.threads, self.sum_order = ctx.traits.cache_bytes, ctx.threads, ctx.sum_order
         self.users = Counter(buffer for task in tasks for buffer in {*task.reads, *task.writes})
         self.cuts: dict[Kernel, Cut] = {}
+        self.rounding: dict[tuple[Kernel, int], bool] = {}
 
     def slice(self, kernels: list[Kernel]) -> list[Task | Sliced]:
         if _points(kernels) < LEAST_POINTS:
@@ -136,9 +138,18 @@ class _Slicer:
             passed_on = sum(size * self._distance(crowd / count) for crowd, size in reused.items())
             return passed_on + rereads * shared * self._distance(2 * shared)  # the slice needs room too
 
-        run.count = min(counts, key=lambda count: cost(count, count))
-        run.gain = cost(self.threads, 1) - cost(run.count, run.count)
-        return run
+        for count in sorted(counts, key=lambda count: cost(count, count)):
+            if all(self._rounds_alike(kernel, count) for kernel in kernels):
+                run.count, run.gain = count, cost(self.threads, 1) - cost(count, count)
+                return run
+        return None
+
+    def _rounds_alike(self, kernel: Kernel, count: int) -> bool:
+        """The count follows the number of threads, which must not change a result."""
+        if (kernel, count) not in self.rounding:
+            piece = self.cuts[kernel].piece(kernel.algorithm, count)
+            self.rounding[kernel, count] = self.sum_order(piece) == self.sum_order(kernel.algorithm)
+        return self.rounding[kernel, count]
 
     def _distance(self, size: float) -> float:
         """How far away data of this size lies: from 0, in the cache, to 1, in main memory."""
@@ -152,10 +163,9 @@ class _Slicer:
             return [*run.kernels]
         pieces, steps = [], []
         for kernel in run.kernels:
-            cut, extents = self.cuts[kernel], list(kernel.algorithm.extents)
-            extents[cut.axis] //= run.count
-            pieces.append(replace(kernel, algorithm=kernel.algorithm._replace(extents=tuple(extents))))
-            steps.append([stride * extents[cut.axis] for stride in cut.strides])
+            cut = self.cuts[kernel]
+            pieces.append(replace(kernel, algorithm=cut.piece(kernel.algorithm, run.count)))
+            steps.append([stride * (cut.extent // run.count) for stride in cut.strides])
         return [Sliced(run.count, pieces, steps, self._scratch(run))]
 
 
@@ -171,16 +181,15 @@ def _may_move(task: Task) -> bool:
     return isinstance(task, Kernel) and not any(buffer.state for buffer in task.writes)
 
 
-def slice_tasks(tasks: list[Task], cache_bytes: int, threads: int) -> list[Task | Sliced]:
+def slice_tasks(tasks: list[Task], ctx: Context) -> list[Task | Sliced]:
     """Nothing moves past a loop, a host step or a write of state."""
-    slicer = _Slicer(tasks, cache_bytes, threads)
+    slicer = _Slicer(tasks, ctx)
     result: list[Task | Sliced] = []
     for movable, stretch in groupby(tasks, _may_move):
         if movable:
             result += slicer.slice([task for task in stretch if isinstance(task, Kernel)])
         else:
             result += [
-                replace(task, body=slice_tasks(task.body, cache_bytes, threads)) if isinstance(task, Loop) else task
-                for task in stretch
+                replace(task, body=slice_tasks(task.body, ctx)) if isinstance(task, Loop) else task for task in stretch
             ]
     return result

@@ -55,6 +55,14 @@ def test_results_do_not_depend_on_the_count(compiled):
     assert any(thread.name == "fusegrad" for thread in threading.enumerate())
 
 
+def test_the_size_of_a_slice_does_not_change_the_order_of_a_strided_sum():
+    x, weight, found = fw.randn(320, 16), fw.randn(16, 2048), []
+    for count in (1, 3, 8):
+        fw.set_num_threads(count)
+        found += bits([fw.compile(lambda x, weight: (x @ weight).tanh()[:, ::2].sum(1))(x, weight)])
+    assert len(set(found)) == 1
+
+
 @pytest.mark.parametrize("compiled", [False, True])
 def test_several_python_threads_share_the_pool(compiled):
     fw.set_num_threads(3)

@@ -102,6 +102,11 @@ class Loops(NamedTuple):
                     yield point
 
 
+def _lanes(algorithm: Algorithm, target: Target) -> int:
+    per_element = [found.pointer for found in algorithm.maps if found.pointer is not None and any(found.strides)]
+    return target.lanes(float64 if any(algorithm.dtypes[p] is float64 for p in per_element) else float32)
+
+
 def _vector_axis(algorithm: Algorithm, lanes: int) -> int | None:
     """The axis along which vectors cost the least, or None if scalars are cheaper."""
     targets = {step.target for step in algorithm.steps if step.stored}
@@ -122,10 +127,16 @@ def _vector_axis(algorithm: Algorithm, lanes: int) -> int | None:
     return best if best is not None and cost(best) <= len(algorithm.maps) + 1 else None
 
 
+def summed_in_lanes(algorithm: Algorithm, target: Target) -> int | None:
+    """The reduced axis along which vectors run, if any. It sets the order of the sums."""
+    if algorithm.kind != "map" or algorithm.kept == len(algorithm.extents):
+        return None
+    axis = _vector_axis(algorithm, _lanes(algorithm, target))
+    return axis if axis is not None and axis >= algorithm.kept else None
+
+
 def plan_loops(algorithm: Algorithm, target: Target, fixed: bool) -> Loops:
-    extents, kept = algorithm.extents, algorithm.kept
-    per_element = [found.pointer for found in algorithm.maps if found.pointer is not None and any(found.strides)]
-    lanes = target.lanes(float64 if any(algorithm.dtypes[p] is float64 for p in per_element) else float32)
+    extents, kept, lanes = algorithm.extents, algorithm.kept, _lanes(algorithm, target)
     axis = _vector_axis(algorithm, lanes)
     across, staged = None, []
     if axis is not None and kept == len(extents):
