@@ -31,11 +31,8 @@ LAUNCH_TICKS = 4
 LINE = 16
 THREADS, PHASE, BASES, FLUSHES, PROFILING, OWNED, DONE, FIRST_LANE = 0, 1, 2, 3, 4, LINE, 2 * LINE, 3 * LINE
 SPINS_PER_YIELD = 256
-X86_CONTROL, X86_FLUSH, ARM_FLUSH = (
-    0x1F80,
-    1 << 15,
-    1 << 24,
-)  # the default floating-point mode, and the bit that flushes
+X86_CONTROL = 0x1F80  # the default floating-point mode
+X86_FLUSH, ARM_FLUSH = 1 << 15, 1 << 24  # the bit of the mode that flushes denormals
 
 
 class _Routine(LLVMBuilder):
