@@ -44,7 +44,7 @@ def _blocks(query: Operand, key: Operand, causal: bool) -> list[_Block]:
     queries, keys = query.shape[-2], key.shape[-2]
     step = BLOCK * -(-queries // (BLOCK * MOST_SHAPES))
     rows = min(step, 2 * BLOCK) if query.blob.layout.ctx.traits.cache_bytes else 16 * BLOCK
-    if keys < FEW_KEYS or queries < 2 * rows:
+    if keys < FEW_KEYS or queries < 2 * max(rows, BLOCK):
         return [_Block(0, queries, keys)]
     spans = [(start, min(rows, queries - start)) for start in range(0, queries, rows)]
     return [

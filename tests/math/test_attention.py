@@ -32,6 +32,7 @@ def with_gradients(function, operands, causal):
         (333, 256, (333, 256), True, None),
         (200, 270, (200, 1), False, None),
         (1030, 700, None, True, None),
+        (0, 300, None, True, None),
     ],
 )
 def test_blocks_give_the_values_and_gradients_of_the_whole(queries, keys, mask, causal, run):
