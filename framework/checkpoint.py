@@ -42,6 +42,7 @@ _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
 }
 _READABLE = {"BOOL", "BF16", "F16", "F32", "F64", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64"}
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
+_CHANGED = "so it was damaged or edited; a tool that edits tensors must drop the fusegrad.* metadata"
 _PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")  # torch.save zips its pickle
 
 
@@ -209,7 +210,9 @@ class _Reader:
         result = self.decode(tree, 0)
         checksum = str(zlib.crc32(structure.encode(), self.checksum))
         if metadata.get(CHECKSUM_KEY, checksum) != checksum:
-            raise CheckpointError("its checksum does not match, so it was damaged or edited after it was saved")
+            raise CheckpointError(f"its checksum does not match, {_CHANGED}")
+        if self.unread:
+            raise CheckpointError(f"its structure has no place for {min(self.unread)!r}, {_CHANGED}")
         return result
 
     def decode(self, node: Any, depth: int) -> Any:
@@ -232,7 +235,9 @@ class _Reader:
         raise ValueError(f"{node!r:.80} stands for no value")
 
     def array(self, name: str) -> np.ndarray:
-        self.unread.remove(name)  # once each, so that a small file cannot fill the memory
+        if name not in self.unread:  # once each, so that a small file cannot fill the memory
+            raise CheckpointError(f"{name!r:.80} is missing or used twice, {_CHANGED}")
+        self.unread.remove(name)
         code = self.file.get_slice(name).get_dtype()
         if code not in _READABLE:
             raise CheckpointError(f"{name!r} has the element type {code}; convert it to float32 and save it again")

@@ -86,6 +86,19 @@ def test_a_change_to_any_byte_of_the_values_is_noticed(path):
             fw.load(path)
 
 
+@pytest.mark.parametrize(("names", "message"), [("abc", "no place for 'c'"), ("a", "'b' is missing")])
+def test_a_tensor_that_another_tool_added_or_removed_is_noticed(path, names, message):
+    fw.save({"a": fw.ones(2), "b": fw.ones(2)}, path)
+    with safetensors.safe_open(path, "np") as file:
+        metadata = file.metadata()
+    edited = {name: np.ones(2, np.float32) for name in names}
+    safetensors.numpy.save_file(edited, path, metadata)
+    with pytest.raises(CheckpointError, match=f"{message}.*must drop"):
+        fw.load(path)
+    safetensors.numpy.save_file(edited, path)
+    assert list(fw.load(path)) == list(names)
+
+
 def test_the_random_state_of_python_and_numpy(path):
     python, numpy = round_trip((random.getstate(), np.random.get_state()), path)
     drawn = random.random(), np.random.rand()
