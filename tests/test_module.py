@@ -190,3 +190,47 @@ def test_a_backward_hook_replaces_the_gradients_of_the_inputs(wrap):
     model.register_full_backward_hook(lambda module, inputs, outputs: (inputs[0] + 10 * outputs[0],))
     wrap(lambda: model(x).sum().backward())()
     assert x.grad.tolist() == [10.5, 11]
+
+
+def test_extra_state_goes_through_a_checkpoint(tmp_path):
+    class Counting(nn.Linear):
+        seen = 0
+
+        def get_extra_state(self):
+            return {"seen": self.seen}
+
+        def set_extra_state(self, state):
+            self.seen = state["seen"]
+
+    first, second = (nn.Sequential(Counting(1, 1)) for _ in range(2))
+    first[0].seen = 3
+    fw.save(first.state_dict(), tmp_path / "run")
+    saved = fw.load(tmp_path / "run")
+    assert list(saved) == ["0.weight", "0.bias", "0._extra_state"]
+    second.load_state_dict(saved)
+    assert second[0].seen == 3
+    del saved["0._extra_state"]
+    assert second.load_state_dict(saved, strict=False).missing_keys == ["0._extra_state"]
+
+
+@pytest.mark.parametrize("name", ["_save_to_state_dict", "_load_from_state_dict"])
+def test_an_override_that_would_be_ignored_is_refused(name):
+    model = nn.Sequential(type("Renaming", (nn.Linear,), {name: lambda *arguments: None})(1, 1))
+    with pytest.raises(NotImplementedError, match=f"Renaming.{name} would never be called"):
+        model.load_state_dict(model.state_dict())
+
+
+def test_a_conversion_reaches_a_childs_override_and_keeps_shared_buffers_shared():
+    class Holder(nn.Module):
+        def __init__(self, table):
+            super().__init__()
+            self.plain = fw.ones(1)
+            self.register_buffer("table", table)
+
+        def _apply(self, fn):
+            self.plain = fn(self.plain)
+            return super()._apply(fn)
+
+    table = fw.ones(2)
+    first, second = nn.Sequential(Holder(table), Holder(table)).double()
+    assert first.plain.dtype == first.table.dtype == fw.float64 and first.table is second.table

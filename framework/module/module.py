@@ -1,5 +1,6 @@
 """Modules: trees of parameters, buffers and submodules, with hooks and state dicts."""
 
+import functools
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
@@ -14,6 +15,7 @@ from framework.tensors.tensor import Tensor
 
 # A member's role is the name of the attribute that lists the members of its kind.
 PARAMETER, BUFFER, MODULE = ROLES = ("_parameter_names", "_buffer_names", "_module_names")
+EXTRA_STATE = "_extra_state"  # the last part of the key for what a subclass's get_extra_state returns
 
 
 class Parameter(Tensor):
@@ -309,13 +311,21 @@ class Module:
         names = {**self._parameter_names, **self._buffer_names}
         return {name: vars(self)[name] for name, kept in names.items() if kept and vars(self)[name] is not None}
 
+    def _refuse_override(self, name: str, advice: str) -> None:
+        """PyTorch calls these private methods, so to ignore one would silently save or load other values."""
+        if hasattr(type(self), name):
+            raise NotImplementedError(f"{type(self).__name__}.{name} would never be called; remove it, and {advice}")
+
     def state_dict(
         self, *, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
         """Map dotted paths to the parameters and persistent buffers. The tensors share the module's memory."""
+        self._refuse_override("_save_to_state_dict", "define get_extra_state and set_extra_state")
         destination = OrderedDict() if destination is None else destination
         for name, tensor in self._own_state().items():
             destination[prefix + name] = tensor if keep_vars else tensor.detach()
+        if hasattr(type(self), "get_extra_state"):
+            destination[prefix + EXTRA_STATE] = self.get_extra_state()
         for name, child in self._modules.items():
             if child is not None:
                 child.state_dict(destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
@@ -328,10 +338,15 @@ class Module:
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict expects a dict of tensors, got {type(state_dict).__name__}")
         own = Module.state_dict(self, keep_vars=True)
-        tree = self.named_modules(remove_duplicate=False)
+        tree = list(self.named_modules(remove_duplicate=False))
+        for _, module in tree:
+            module._refuse_override("_load_from_state_dict", "edit the dict before loading it")
+        extras = {_join(path, EXTRA_STATE): module for path, module in tree if _join(path, EXTRA_STATE) in own}
         covered = {*state_dict, *(_join(path, name) for path, module in tree for name in module._optional_state)}
         keys = IncompatibleKeys([k for k in own if k not in covered], [k for k in state_dict if k not in own])
-        pairs = {key: (tensor, state_dict[key]) for key, tensor in own.items() if key in state_dict}
+        pairs = {
+            key: (tensor, state_dict[key]) for key, tensor in own.items() if key in state_dict and key not in extras
+        }
         faults = [
             f"{kind} key(s) in state_dict: {', '.join(map(repr, names))}"
             for kind, names in zip(("Missing", "Unexpected"), keys, strict=True)
@@ -350,6 +365,9 @@ class Module:
                     tensor.data = value
                 else:
                     tensor.copy_(value)
+        for key, module in extras.items():
+            if key in state_dict:
+                module.set_extra_state(state_dict[key])
         return keys
 
     # Text
@@ -369,17 +387,22 @@ class Module:
     # Devices and types (last, because `float` and `type` hide the built-in names for the rest of the class)
 
     def _apply(self, convert: Callable[[Tensor], Tensor]) -> Self:
+        for child in self.children():
+            child._apply(convert)  # a subclass may override it, to move tensors that are not members
         # Parameters keep their identity, so that optimizers and tied weights survive the move.
         with fw.no_grad():
-            for parameter in self.parameters():
+            for parameter in self.parameters(recurse=False):
                 grad, parameter.grad = parameter.grad, None
                 parameter.data = convert(parameter)
                 parameter.grad = None if grad is None else convert(grad)
-        converted = {buffer: convert(buffer) for buffer in self.buffers()}
-        for module in self.modules():
-            for name, buffer in module._buffers.items():
-                vars(module)[name] = converted.get(buffer)
+        for name, buffer in self.named_buffers(recurse=False, remove_duplicate=False):
+            vars(self)[name] = convert(buffer)
         return self
+
+    def _convert(self, convert: Callable[[Tensor], Tensor]) -> Self:
+        """Convert each buffer once, so that one that modules share stays shared."""
+        buffers, once = set(self.buffers()), functools.cache(convert)
+        return self._apply(lambda tensor: once(tensor) if tensor in buffers else convert(tensor))
 
     def to(self, *args: Any, memory_format: Any = None, **kwargs: Any) -> Self:
         """Move the tree to a device, or its floating-point tensors to a type. Takes the arguments of `Tensor.to`."""
@@ -393,7 +416,7 @@ class Module:
                 return tensor.to(*args, **kwargs)
             return tensor.to(fw.empty(0, device=tensor.device).to(*args, **kwargs).device)
 
-        return self._apply(convert)
+        return self._convert(convert)
 
     def cpu(self) -> Self:
         """Move the tree to the CPU."""
@@ -401,11 +424,11 @@ class Module:
 
     def cuda(self, device: Any = None) -> Self:
         """Move the tree to a CUDA device."""
-        return self._apply(lambda tensor: tensor.cuda(device))
+        return self._convert(lambda tensor: tensor.cuda(device))
 
     def type(self, dst_type: Any) -> Self:
         """Cast every parameter and buffer, integer ones too."""
-        return self._apply(lambda tensor: tensor.type(dst_type))
+        return self._convert(lambda tensor: tensor.type(dst_type))
 
     def bfloat16(self) -> Self:
         """Cast the floating-point tensors to bfloat16."""
