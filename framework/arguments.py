@@ -44,6 +44,11 @@ class Arg:
     le: float | None = None
     lt: float | None = None
 
+    def __repr__(self) -> str:
+        """Short, because `help` prints it for each argument of a constructor."""
+        bounds = (f"{key}={limit}" for key in _BOUNDS if (limit := getattr(self, key)) is not None)
+        return f"Arg({', '.join([repr(self.description), *bounds])})"
+
 
 class ParamFieldInfo:
     """One argument: `name`, `type`, `type_info_str` (type, range and default in words) and `description`."""

@@ -1,7 +1,9 @@
 """What the built-in layers share: their base class, their registration and the arguments that many of them take."""
 
 import dataclasses
+import functools
 import inspect
+import linecache
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar, dataclass_transform
 
@@ -36,7 +38,14 @@ def layer(cls: Class) -> Class:
 @dataclass_transform(eq_default=False)
 def fields(cls: Class) -> Class:
     """Give a layer without weights a constructor that takes and keeps the fields declared at its top."""
-    dataclasses.dataclass(eq=False, repr=False)(cls)
+    keep = dataclasses.dataclass(eq=False, repr=False)(cls).__init__  # type: ignore[misc]
+
+    @functools.wraps(keep)
+    def construct(self: Any, *args: Any, **kwargs: Any) -> None:
+        super(Layer, self).__init__()  # a subclass may have another module among its bases
+        keep(self, *args, **kwargs)
+
+    cls.__init__ = construct  # type: ignore[misc]
     return cls
 
 
@@ -51,10 +60,13 @@ def layer_of(function: Callable[..., Any], kind: str = "layer") -> Callable[[Cla
         inputs = ", ".join(name for name, each in taken.items() if name not in kept and each.default is each.empty)
         settings = "".join(f", {name}=self.{name}" for name in taken if name in kept)
         # Written out, because fw.compile learns which attributes a step depends on from the names in its code.
-        source = f"def forward(self, {inputs}): return F.{function.__name__}({inputs}{settings})"
+        source = f"def forward(self, {inputs}): return F.{function.__name__}({inputs}{settings})\n"
+        filename = f"{__file__} ({cls.__name__})"
+        linecache.cache[filename] = len(source), None, [source], filename  # for tracebacks and inspect.getsource
         scope: dict[str, Any] = {"__name__": cls.__module__, "F": functional}
-        exec(compile(source, f"{__file__} ({cls.__name__})", "exec"), scope)
+        exec(compile(source, filename, "exec"), scope)
         cls.forward = scope["forward"]
+        cls.forward.__qualname__ = f"{cls.__name__}.forward"
         return Registry.get(kind).register(cls.__name__)(cls)
 
     return register
@@ -69,11 +81,11 @@ class Layer(Module):
     """A module whose repr lists those of its constructor's arguments that differ from their defaults."""
 
     def extra_repr(self) -> str:
-        shown = []
+        shown, plain = [], int | float | str | tuple | None
         for name, argument in inspect.signature(type(self).__init__).parameters.items():
             value = vars(self).get(name, argument.default)
             if name == "bias" and name in self._parameter_names:
                 value = value is not None
-            if isinstance(value, int | float | str | tuple | None) and value != argument.default:
+            if isinstance(value, plain) and not (isinstance(argument.default, plain) and value == argument.default):
                 shown.append(f"{name}={value!r}")
         return ", ".join(shown)

@@ -76,7 +76,7 @@ class _ChannelNorm(_Norm):
         self.reset_running_stats()
         super().reset_parameters()
 
-    def _check_rank(self, input: Tensor) -> None:
+    def _check_input_dim(self, input: Tensor) -> None:
         check_tensors(type(self).__name__, input)
         if input.ndim not in self.shapes:
             shapes = " or ".join(self.shapes.values())
@@ -85,7 +85,7 @@ class _ChannelNorm(_Norm):
 
 class _BatchNorm(_ChannelNorm):
     def forward(self, input: Tensor) -> Tensor:
-        self._check_rank(input)
+        self._check_input_dim(input)
         mean, variance, momentum = self.running_mean, self.running_var, self.momentum
         if not self.training:
             return F.batch_norm(input, mean, variance, self.weight, self.bias, mean is None, 0.0, self.eps)
@@ -115,7 +115,7 @@ class _InstanceNorm(_ChannelNorm):
         super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        self._check_rank(input)
+        self._check_input_dim(input)
         batched = input.ndim == max(self.shapes)
         state = self.running_mean, self.running_var, self.weight, self.bias
         measure = self.training or not self.track_running_stats

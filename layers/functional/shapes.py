@@ -1,7 +1,8 @@
 """The checks on types, ranks and per-axis arguments that the functional forms share."""
 
+import inspect
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache, partial, wraps
 from numbers import Integral
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -44,10 +45,18 @@ def _checked_sizes(rank: int, name: str, least: int | None, *sizes: Any) -> tupl
 
 def for_each_rank(function: Callable[Concatenate[int, str, Arguments], Result]) -> list[Callable[Arguments, Result]]:
     """Make `conv1d`, `conv2d` and `conv3d` from `_conv`, which is told its number of spatial axes and its name."""
-    forms: list[Any] = [partial(function, rank, f"{function.__name__[1:]}{rank}d") for rank in (1, 2, 3)]
-    for form in forms:
-        vars(form).update(__name__=form.args[1], __doc__=function.__doc__, __module__=function.__module__)
-    return forms
+
+    def form_for(rank: int, name: str) -> Callable[Arguments, Result]:
+        @wraps(function)
+        def form(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+            return function(rank, name, *args, **kwargs)
+
+        form.__name__ = form.__qualname__ = name
+        vars(form)["__signature__"] = inspect.signature(partial(function, rank, name))
+        return form
+
+    function.__qualname__ = function.__name__[1:]  # Python names it in the error for a wrong call
+    return [form_for(rank, f"{function.__qualname__}{rank}d") for rank in (1, 2, 3)]
 
 
 def is_batched(input: Tensor, rank: int, name: str) -> bool:

@@ -1,6 +1,7 @@
 """Checks that walk the registry, so that every layer and loss gets them."""
 
 import copy
+import inspect
 import pickle
 
 import numpy as np
@@ -128,3 +129,41 @@ def test_an_array_is_refused_by_name(sample):
     (first, *rest), kwargs, _ = sample.arguments(fw)
     with pytest.raises(TypeError, match="ndarray"):
         sample.construct(fw, nn)(first.detach().numpy(), *rest, **kwargs)
+
+
+@pytest.mark.parametrize("base", [nn.ReLU, nn.Dropout, nn.MSELoss, nn.Flatten])
+def test_a_layer_of_fields_constructs_the_next_base_too(base):
+    class Gain(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain = nn.Parameter(fw.ones(1))
+
+    class Both(base, Gain):
+        pass
+
+    assert list(Both().state_dict()) == ["gain"]
+
+
+def test_generated_functions_look_like_written_ones():
+    for function in (nn.functional.conv2d, nn.functional.max_pool1d, nn.ReLU.forward):
+        assert inspect.isfunction(function) and pickle.loads(pickle.dumps(function)) is function
+    assert list(inspect.signature(nn.functional.conv2d).parameters)[:2] == ["input", "weight"]
+    assert "F.leaky_relu(input, negative_slope=self.negative_slope" in inspect.getsource(nn.LeakyReLU.forward)
+    assert "element while training.', ge=0, le=1)] = 0.5" in str(inspect.signature(nn.Dropout))
+    with pytest.raises(TypeError, match=r"^max_pool\(\) missing .* 'kernel_size'"):
+        nn.functional.max_pool2d(fw.ones(1, 2, 2))
+
+
+def test_a_subclass_of_batch_norm_with_its_own_ranks_and_a_tensor_for_a_default():
+    sizes = fw.ones(3)
+
+    class AnyRank(nn.BatchNorm1d):
+        def __init__(self, width=sizes):
+            super().__init__(1, eps=0)
+            self.width = len(width)
+
+        def _check_input_dim(self, input):
+            pass
+
+    assert repr(AnyRank()) == "AnyRank(width=3)"
+    assert AnyRank()(fw.tensor([1.0, 3.0]).reshape(1, 1, 2, 1)).flatten().tolist() == [-1, 1]
