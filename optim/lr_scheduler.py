@@ -129,9 +129,12 @@ class _Scaling(_Declared):
     def _scale(self, epoch: int) -> float:
         raise NotImplementedError
 
+    def _move(self, epoch: int) -> tuple[float, float]:
+        """The factors before and after the step to `epoch`."""
+        return self._scale(epoch - 1) if epoch else 1, self._scale(epoch)
+
     def get_lr(self) -> list[float]:
-        now, floor = self._scale(self.last_epoch), self.eta_min
-        before = self._scale(self.last_epoch - 1) if self.last_epoch else 1
+        (before, now), floor = self._move(self.last_epoch), self.eta_min
         if now == before or (self._step_count == 1 and self.last_epoch and not self._changes_on_resume):
             return self._rates()
         if before == 0:
@@ -140,6 +143,22 @@ class _Scaling(_Declared):
 
     def _get_closed_form_lr(self) -> list[float]:
         return [self.eta_min + (base - self.eta_min) * self._scale(self.last_epoch) for base in self.base_lrs]
+
+
+class _Decaying(_Scaling):
+    """A schedule whose factor is `gamma` to the power of the number of decays so far."""
+
+    gamma: float
+
+    def _decays(self, epoch: int) -> int:
+        return epoch
+
+    def _scale(self, epoch: int) -> float:
+        return self.gamma ** self._decays(epoch)
+
+    def _move(self, epoch: int) -> tuple[float, float]:
+        # Only the ratio counts, and the factors themselves underflow in a long run.
+        return 1, self.gamma ** (self._decays(epoch) - (self._decays(epoch - 1) if epoch else 0))
 
 
 @_scheduler
@@ -171,14 +190,11 @@ class CosineAnnealingLR(_Scaling):
 
 @_scheduler
 @dataclass(eq=False, repr=False)
-class ExponentialLR(_Scaling):
+class ExponentialLR(_Decaying):
     """Decay the rate every epoch."""
 
     gamma: Gamma
     last_epoch: LastEpoch = -1
-
-    def _scale(self, epoch: int) -> float:
-        return self.gamma**epoch
 
 
 @_scheduler
@@ -198,7 +214,7 @@ class LinearLR(_Scaling):
 
 @_scheduler
 @dataclass(eq=False, repr=False)
-class MultiStepLR(_Scaling):
+class MultiStepLR(_Decaying):
     """Decay the rate at chosen epochs."""
 
     _changes_on_resume = True
@@ -212,8 +228,8 @@ class MultiStepLR(_Scaling):
         self.milestones = Counter(map(int, self.milestones))
         super().__post_init__()
 
-    def _scale(self, epoch: int) -> float:
-        return self.gamma ** sum(times for milestone, times in Counter(self.milestones).items() if milestone <= epoch)
+    def _decays(self, epoch: int) -> int:
+        return sum(times for milestone, times in Counter(self.milestones).items() if milestone <= epoch)
 
 
 @_scheduler
@@ -231,7 +247,7 @@ class PolynomialLR(_Scaling):
 
 @_scheduler
 @dataclass(eq=False, repr=False)
-class StepLR(_Scaling):
+class StepLR(_Decaying):
     """Decay the rate at regular intervals."""
 
     _changes_on_resume = True
@@ -239,8 +255,8 @@ class StepLR(_Scaling):
     gamma: Gamma = 0.1
     last_epoch: LastEpoch = -1
 
-    def _scale(self, epoch: int) -> float:
-        return self.gamma ** (epoch // self.step_size)
+    def _decays(self, epoch: int) -> int:
+        return epoch // self.step_size
 
 
 @_scheduler

@@ -88,3 +88,16 @@ def test_milestones_can_be_shares_of_the_epochs():
         rates += schedule.get_last_lr()
         schedule.step()
     assert rates == [1, 1, 0.5, 0.25]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"), [("ExponentialLR", ()), ("StepLR", (1,)), ("MultiStepLR", (range(1, 500),))]
+)
+def test_a_rate_set_by_hand_decays_however_long_the_run(name, arguments):
+    optimizer = optim.SGD([fw.ones(1, requires_grad=True)], lr=1.0)
+    schedule = getattr(lr_scheduler, name)(optimizer, *arguments, gamma=0.1)
+    for _ in range(400):
+        schedule.step()
+    optimizer.param_groups[0]["lr"] = 1.0
+    schedule.step()
+    assert schedule.get_last_lr() == [0.1]
