@@ -87,7 +87,7 @@ def plot(history: dict[str, list[float]], path: Path) -> None:
     for axes, (name, values) in zip(figure.subplots(1, 2), history.items(), strict=True):
         axes.plot(range(1, len(values) + 1), values, marker=".")
         axes.set(xlabel="epoch", ylabel=name)
-        axes.locator_params(axis="x", integer=True)
+        axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     figure.savefig(path)
 
 

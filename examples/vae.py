@@ -115,6 +115,7 @@ def main(options: argparse.Namespace) -> None:
     axes = Figure(figsize=(6, 3.5), layout="constrained").subplots()
     axes.plot(range(1, len(history) + 1), history)
     axes.set(xlabel="epoch", ylabel="loss of an image")
+    axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     axes.figure.savefig(options.out / "curves.png")
     print(f"samples are in {options.out / 'samples.png'}\ntraining loss {history[-1]:.4f}")
 
