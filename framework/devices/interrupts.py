@@ -64,9 +64,18 @@ def _never(frame: FrameType | None) -> bool:
     return False
 
 
+def _in_charge() -> Interrupts | None:
+    block = signal.getsignal(signal.SIGINT)
+    return block if type(block) is Interrupts and threading.current_thread() is threading.main_thread() else None
+
+
+def is_clean_stop(error: BaseException) -> bool:
+    """Whether this is a Ctrl-C that came through where no state was being written."""
+    block = _in_charge()
+    return isinstance(error, KeyboardInterrupt) and block is not None and block.stopped
+
+
 def poll() -> None:
     """Raise the KeyboardInterrupt that is held back, if any. For long work that has not changed any state yet."""
-    block = signal.getsignal(signal.SIGINT)
-    on_main = threading.current_thread() is threading.main_thread()
-    if type(block) is Interrupts and block._held and on_main and block.stop():
+    if (block := _in_charge()) and block._held and block.stop():
         block.deliver()

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 from framework.devices import Blob, Layout, Storage
-from framework.devices.interrupts import Interrupts
+from framework.devices.interrupts import Interrupts, is_clean_stop
 from framework.dtypes import uint8
 from framework.graph.lower import CheckFailedError
 from framework.graph.tape import Tape
@@ -56,6 +56,7 @@ class Recorder(Tape):
         self.runs: list[Run] = []
         self.journal: Journal | None = None
         self._unfused = 0
+        self._has_returned = False
         self._interrupts = Interrupts(self._is_busy)
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -78,6 +79,7 @@ class Recorder(Tape):
                 self.flush(None)
                 self.programs.review(self.runs)
         finally:
+            self._has_returned = True
             for blob in self.found:  # so that it runs before any of its inputs can change
                 blob.storage.tape = blob.storage.tape or self
 
@@ -154,6 +156,13 @@ class Recorder(Tape):
 
     def flush(self, reason: str | None = _READ) -> None:
         """Run what is pending. `reason` is None at the end of the call."""
+        if not self._has_returned:
+            return self._flush(reason)
+        self._interrupts = Interrupts(self._is_busy)  # what one Ctrl-C has left pending may meet another
+        with self._interrupts:
+            self._flush(reason)
+
+    def _flush(self, reason: str | None) -> None:
         with self.lock:
             if not self.entries:
                 return
@@ -165,7 +174,7 @@ class Recorder(Tape):
             try:
                 self._run(tape, alive, owed, lines, reason and f"{reason} at {users_line()}")
             except BaseException as error:
-                if self._interrupts.stopped:
+                if is_clean_stop(error):
                     self._swap(tape)
                     self.check_lines, alive = lines, {}
                 else:

@@ -89,6 +89,25 @@ def test_a_build_stops_at_once_and_the_step_ends_before_its_inputs_change(monkey
     assert_same((training.state(), training.total), (expected.state(), expected.total))
 
 
+@pytest.mark.parametrize("place", ["build", "run"])
+@pytest.mark.parametrize("user", ["read", "step"])
+def test_what_ctrl_c_left_pending_survives_another(user, place, monkeypatch):
+    training, expected, drive = Training(), Training(), pool.current_pool().drive
+    step = fw.compile(training.step)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(programs, "Program", lambda *_, **__: press_ctrl_c())
+        step()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        if place == "build":
+            patch.setattr(programs, "Program", lambda *_, **__: press_ctrl_c())
+        else:
+            patch.setattr(pool.current_pool(), "drive", lambda *arguments: (drive(*arguments), press_ctrl_c()))
+        training.total.item() if user == "read" else step()
+    for _ in range(int(next(iter(training.optimizer.state.values()))["step"].item())):
+        expected.step()
+    assert_same((training.state(), training.total), (expected.state(), expected.total))
+
+
 def test_what_was_recorded_before_ctrl_c_is_computed_only_when_it_is_used():
     weight = nn.Parameter(fw.ones(2))
 
