@@ -2,6 +2,8 @@
 
 import io
 import struct
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ Image = pytest.importorskip("PIL.Image")
 
 @pytest.fixture
 def writer(tmp_path):
-    from framework.inspection.tensorboard import SummaryWriter
+    from tensorboardX import SummaryWriter
 
     with SummaryWriter(str(tmp_path)) as writer:
         yield writer
@@ -41,6 +43,13 @@ def test_scalars_and_histograms(dtype, writer, tmp_path):
     assert (step, loss.tag, loss.simple_value) == (7, "loss", 8)
     assert [getattr(histogram.histo, name) for name in ("min", "max", "num", "sum_squares")] == [1, 3, 4, 18]
     assert [(step, value.simple_value) for step, value in written(writer, tmp_path / "ends/last")] == [(9, 3)]
+
+
+@pytest.mark.parametrize("imports", ["framework, tensorboardX", "tensorboardX, framework"])
+def test_either_library_may_be_imported_first(imports, writer, tmp_path):
+    script = f"import {imports}\nwith tensorboardX.SummaryWriter('run') as w: w.add_scalar('x', framework.tensor(3.0))"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert [value.simple_value for _, value in written(writer, tmp_path / "run")] == [3]
 
 
 def test_images(writer, tmp_path):
