@@ -130,7 +130,7 @@ def reshape(x: Operand, shape: Sequence[int]) -> Any:
     if (
         not layout.is_contiguous
         and prod(shape) == layout.numel
-        and min(shape, default=1) > 0
+        and all(extent >= 0 for extent in shape)
         and _reshaped_strides(layout, shape) is None
     ):
         x = M.Transform(x)

@@ -7,6 +7,7 @@ from typing import Any
 import framework as fw
 from framework import Tensor
 from framework import math as M
+from framework.dim import larger
 from layers.functional import pooling
 from layers.functional.shapes import Sizes, along, check_tensors, per_axis
 
@@ -105,7 +106,7 @@ def _blend(input: Tensor, axis: int, count: int, step: float, align_corners: boo
     if count == last + 1 and not cubic:
         return input.clone()
     position = _points(count, input)
-    position = position * (last / max(count - 1, 1)) if align_corners else (position + 0.5) * step - 0.5
+    position = position * (last / larger(count - 1, 1)) if align_corners else (position + 0.5) * step - 0.5
     left = position.floor()
     part = along(position - left, axis, input.ndim).to(input.dtype)
 
