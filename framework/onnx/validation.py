@@ -16,6 +16,7 @@ from framework.onnx.operators.entries import OPERATORS
 
 MOST_NESTING = 24  # of subgraphs and functions; protobuf itself stops near 30
 MOST_INLINED_BYTES = 2**24  # that calls of the file's functions may add to it
+MOST_SCOPE_COPIES = 2**29  # subgraphs times values: shape inference copies all the types around each subgraph
 STANDARD = ("", "ai.onnx")
 # Attributes that say yes or no. Runtimes differ on what any other number means.
 _FLAGS = """allowzero antialias ceil_mode count_include_pad detect_negative detect_positive exclude_outside exclusive
@@ -89,6 +90,19 @@ def _check_order(graph: Any, known: set[str]) -> None:
     known -= own
 
 
+def _inferred(model: Any, **options: bool) -> Any:
+    nodes = list(all_nodes(model.graph))
+    subgraphs = [subgraph for node in nodes for subgraph in _subgraphs(node)]
+    values = sum(len(graph.input) + len(graph.initializer) for graph in (model.graph, *subgraphs))
+    values += sum(len(node.output) for node in nodes)
+    if len(subgraphs) * values > MOST_SCOPE_COPIES:
+        raise UnsupportedError(
+            f"the model has {len(subgraphs)} subgraphs and {values} values, which would take too long to check; "
+            f"their product may be at most {MOST_SCOPE_COPIES}"
+        )
+    return shape_inference.infer_shapes(model, **options)
+
+
 def _lacks_entry(node: Any) -> bool:
     return entry_name(node) != "Constant" and entry_name(node) not in OPERATORS
 
@@ -128,10 +142,10 @@ def expanded(model: Any, opsets: dict[str, int]) -> Any:
         _check_order(model.graph, {""})
     _check_attributes(model, opsets)
     model.graph.ClearField("value_info")  # Tools that edit a graph leave these stale.
-    model = shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    model = _inferred(model, check_type=True, strict_mode=True)
     while missing := sorted({(x.domain, x.op_type) for x in all_nodes(model.graph) if _lacks_entry(x)}):
         inlined = inliner.inline_selected_functions(model, missing, inline_schema_functions=True)
         if inlined.graph.node == model.graph.node:
             break
-        model = shape_inference.infer_shapes(inlined)  # Some definitions depend on their operands' types.
+        model = _inferred(inlined)  # Some definitions depend on their operands' types.
     return model

@@ -180,6 +180,13 @@ def test_branches_loops_and_functions():
         assert_runs_alike(model, source, real(4), np.array(flag))
 
 
+def test_a_graph_with_too_many_branches_to_check_is_refused():
+    branches = "<then_branch = t () => (float r) {r = Neg(x)}, else_branch = e () => (float s) {s = Abs(x)}>"
+    nodes = " ".join(f"y{at} = If(flag) {branches}" for at in range(10_000))
+    with pytest.raises(UnsupportedError, match="20000 subgraphs and 30002 values"):
+        fw.onnx.load(parsed(f"g (float x, bool flag) => (float y0) {{ {nodes} }}"))
+
+
 def test_all_that_is_unsupported_comes_in_one_error():
     text = """g (float[2, 2] x, uint32[1] u) => (float[] y) {
         a = Det(x)  e = Invented(x)  b = my.Magic(x)  c = Bernoulli(x)  i = Cast <to = 7> (x)
