@@ -23,11 +23,10 @@ import numpy as np
 from framework.devices import blob
 from framework.dim import varies
 from framework.math.dispatch import local
-from framework.math.source_lines import LIBRARY as LIBRARY
-from framework.math.source_lines import Line
+from framework.math.source_lines import LIBRARY, Line
 from framework.onnx import shape_math
 from framework.onnx.errors import ExportError
-from framework.onnx.sizes import Formula, Point, Size, value_at
+from framework.onnx.sizes import Formula, Point, Size, key_of, value_at
 
 MOST_COMBINATIONS = 256  # of answers that differ from the example's in more than one place
 _NOT_THE_MODEL = (*LIBRARY, str(Path(np.__file__).with_name("_"))[:-1])
@@ -147,7 +146,9 @@ def for_all_sizes(model: Model, example: dict[str, int]) -> Any:
     judge, graph = _first_run(model, example)
     for each in judge.asked.values():
         if each.formula.op == "==" and each.answer and not _has_room(each.formula):
-            what = f"the model needs `{each.formula}`, so it has a size as a plain integer"
+            is_empty = 0 in map(key_of, each.formula.operands) and not each.is_users
+            why = "the example leaves a tensor empty" if is_empty else "it has a size as a plain integer"
+            what = f"the model needs `{each.formula}`, so {why}"
             raise refusal(each.formula.names, each.line, what)
     waiting = [(each, judge.forced | {key: not each.answer}) for key, each in judge.asked.items() if each.is_open]
     for _ in range(len(waiting) + MOST_COMBINATIONS):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from framework.dim import larger, varies
+from framework.dim import larger, smaller, varies
 from framework.dtypes import int32, int64
 from framework.math.pointwise import Elementwise
 from framework.math.views import replaced
@@ -17,6 +17,7 @@ from framework.onnx.errors import ExportError
 from framework.onnx.formulas import widened, write_elementwise
 from framework.onnx.operators.recurrent import GATE_ORDERS
 from framework.onnx.rewrites import REWRITES
+from framework.onnx.sizes import least
 from framework.onnx.writer import Value, Writer, same
 
 Sizes = tuple[Any, ...]
@@ -64,6 +65,13 @@ def _reduction(op: str) -> Form:
         return w.cast(w.op(op, w.typed(x, wide), w.vector(axes), noop_with_empty_axes=1), wide, out.dtype)
 
     return form
+
+
+def _mean(w: Writer, out: Value, x: Value, axes: Sizes) -> str:
+    """ReduceMean may give 0 for no elements, which a division by 0 turns into NaN."""
+    count = prod(x.shape[axis] for axis in axes)
+    mean = _reduction("ReduceMean")(w, out, x, axes)
+    return mean if least(count) > 0 else w.op("Div", mean, w.typed(smaller(count, 1), out.dtype))
 
 
 def _along(op: str) -> Form:
@@ -246,7 +254,7 @@ _FORMS: dict[str, Form] = {
     "MatMul": lambda w, out, a, b: w.op("MatMul", a, b),
     "Max": _reduction("ReduceMax"),
     "MaxPool": _max_pool,
-    "Mean": _reduction("ReduceMean"),
+    "Mean": _mean,
     "Min": _reduction("ReduceMin"),
     "Normalize": _normalize,
     "NormalizeBy": _batch_norm,

@@ -149,6 +149,22 @@ def _product_range(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
     return min(corners), max(corners)
 
 
+def _least_if_rising(summands: list[tuple[int, list[Size]]]) -> Any:
+    """A sum's value where each factor is least, if it only rises from there, as b*t - b does."""
+    if any(x.least == -math.inf for _, factors in summands for x in factors):
+        return -math.inf
+    shifted: Counter[Product] = Counter()  # the polynomial in each factor's distance from its least
+    for coefficient, factors in summands:
+        terms = Counter[Product]({(): coefficient})
+        for x in factors:
+            raised = {(*product, x.key): c for product, c in terms.items()}
+            terms = Counter({product: c * x.least for product, c in terms.items()})
+            terms.update(raised)
+        shifted.update(terms)
+    lowest = shifted.pop(())
+    return lowest if min(shifted.values()) >= 0 else -math.inf
+
+
 def _settled(op: str, a: Any, b: Any) -> bool | None:
     """The answer to `a < b` or `a == b`, if it is the same at all sizes."""
     if not (isinstance(a, int) and isinstance(b, int)):
@@ -224,6 +240,9 @@ class Formula(Dim):
     def __floor__(self) -> Any:
         """Only where the floats are exact enough for whole-number arithmetic to give the same."""
         a, b = sorted(self.operands, key=lambda x: self.op == "*" and not varies(x))
+        if self.op == "*" and isinstance(a, int) and type(b) is float and abs(math.frexp(b)[0]) == 0.5:
+            numerator, denominator = b.as_integer_ratio()  # a power of two
+            return a * numerator // denominator
         if self.op in ("*", "/") and all(isinstance(x, int) or (type(x) is float and x.is_integer()) for x in (a, b)):
             a, b = (x if varies(x) else int(x) for x in (a, b))
             return a * b if self.op == "*" else a // b
@@ -310,6 +329,7 @@ class Size(Formula):
             return self._range[0]
         summands = self.summands()
         found = sum(reduce(_product_range, (x._range for x in factors), (c, c))[0] for c, factors in summands)
+        found = max(found, _least_if_rising(summands))
         # A lone min or max is one of its operands, which may cancel other terms: t - min(t, 9) is never negative.
         for c, chosen in _choices(self):
             inner = {key for x in chosen.operands for product in _terms(x) for key in product}

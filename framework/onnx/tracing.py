@@ -92,6 +92,11 @@ class _Deferred:
     def __init__(self) -> None:
         self.waiting: list[tuple[Call, Sequence[Any], list[Blob]]] = []
         self.touched: set[Storage] = set()
+        self.sharing: dict[Storage, set[Storage]] = {}  # with those that are the same memory at some sizes
+
+    def may_share(self, source: Storage, copy: Storage) -> None:
+        self.sharing[copy] = self.sharing.setdefault(source, {source})
+        self.sharing[copy].add(copy)
 
     def append(self, call: Call, operands: Sequence[Any]) -> list[Blob]:
         tape = _Unknown if _follows_inputs((operands, call.attributes)) else self
@@ -144,7 +149,7 @@ def trace(model: Callable[..., Any], args: Any, shapes: Sequence[Any], weights: 
     inputs = [wrap(Blob(Storage(layout.nbytes, _Unknown), layout)) for layout in layouts]
     tracer = _Tracer(inputs, weights)
     try:
-        with modes(tape=_Deferred(), grad_enabled=False, listeners=[tracer]):
+        with modes(tape=tracer.tape, grad_enabled=False, listeners=[tracer]):
             returned = model(*with_tensors(args, iter(inputs)))
             tracer.trace.outputs = [tracer.result_of(x.blob) for x in tensors_in(returned)]
     finally:
@@ -183,9 +188,15 @@ class _Tracer:
         self.views: dict[Blob, _Viewing] = {}
         self.views_by_storage: dict[Storage, list[Blob]] = {}  # those that have a Value
         self.stored: set[Storage] = set()
-        self.writes = 0
+        self.writes, self.tape = 0, _Deferred()
+        self.doubtful: dict[Storage, Line] = {}  # those that the write at this line changes only at some sizes
 
     def result_of(self, blob: Blob) -> Value:
+        if blob.storage in self.doubtful:
+            raise ExportError(
+                f"the write in place at {self.doubtful[blob.storage]} may change a second tensor that the model uses "
+                "later, since reshape() and contiguous() copy at some sizes and not at others; call clone() first"
+            )
         if blob in self.results:
             return self.results[blob]
         if blob in self.views:
@@ -258,6 +269,8 @@ class _Tracer:
         for view in self.views_by_storage.pop(base.storage, ()):
             self.results.pop(view, None)
         self.results[base], self.writes = updated, self.writes + 1
+        self.doubtful |= {other: users_line() for other in self.tape.sharing.get(base.storage, ())}
+        self.doubtful.pop(base.storage, None)
 
 
 def _is_identity(function: Any, operands: Sequence[Any], attributes: dict[str, Any], blobs: list[Blob]) -> bool:

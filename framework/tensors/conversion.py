@@ -12,8 +12,9 @@ import numpy as np
 from framework import dtypes
 from framework import math as M
 from framework.devices import Device
-from framework.dim import Dim
+from framework.dim import Dim, varies
 from framework.dtypes import DType
+from framework.math.dispatch import local
 from framework.tensors.arguments import DeviceLike, device_of
 
 if TYPE_CHECKING:
@@ -114,7 +115,9 @@ def clone(input: Tensor, *, memory_format: MemoryFormat = preserve_format) -> Te
 
 def contiguous(input: Tensor, memory_format: MemoryFormat = contiguous_format) -> Tensor:
     """The tensor itself if it is dense in this order, and otherwise a copy that is."""
-    return input if is_contiguous(input, memory_format) else clone(input, memory_format=memory_format)
+    if is_contiguous(input, memory_format):
+        return input
+    return view_or_copy(input, clone(input, memory_format=memory_format))
 
 
 def cpu(input: Tensor) -> Tensor:
@@ -185,3 +188,12 @@ def type_(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
 def type_as(input: Tensor, other: Tensor) -> Tensor:
     """This tensor with the element type and the device of `other`."""
     return cast(moved(input, other.device), other.dtype)
+
+
+def view_or_copy(input: Tensor, result: Tensor) -> Tensor:
+    """`result`. If only the strides made it a copy of `input`, export learns that other sizes may make it a view."""
+    layout = input.blob.layout
+    if local.state.listeners and result.blob.storage is not input.blob.storage:
+        if varies((layout.shape, layout.strides)):
+            local.state.tape.may_share(input.blob.storage, result.blob.storage)
+    return result

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from framework import dtypes
 from framework import math as M
+from framework.dim import as_int, larger
 from framework.math.views import flip as reversed_view
 from framework.math.views import replaced
 from framework.tensors.arguments import Ints, axes_of, axis_of, ints, new_shape, tensor_list
@@ -143,7 +144,7 @@ def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
         raise RuntimeError(f"roll needs one shift for each dim, got shifts {amounts} and dims {axes}")
     for amount, axis in zip(amounts, axes, strict=True):
         length = input.size(axis)
-        wrapped = amount % (length or 1)
+        wrapped = amount % larger(length, 1)
         input = cat(input.split([length - wrapped, wrapped], axis)[::-1], axis)
     return input
 
@@ -183,12 +184,12 @@ def trace(input: Tensor) -> Tensor:
 
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Zero what lies above a diagonal."""
-    return M.Where(_above_diagonal("tril", input) <= operator.index(diagonal), input, False)  # False widens no type
+    return M.Where(_above_diagonal("tril", input) <= as_int(diagonal), input, False)  # False widens no type
 
 
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Zero what lies below a diagonal."""
-    return M.Where(_above_diagonal("triu", input) >= operator.index(diagonal), input, False)
+    return M.Where(_above_diagonal("triu", input) >= as_int(diagonal), input, False)
 
 
 def vstack(tensors: Sequence[Tensor]) -> Tensor:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from framework import dtypes
 from framework import math as M
+from framework.dim import varies
 from framework.math.blends import AddProduct, AddQuotient, AddScaled, LogAddExp
 from framework.tensors.arguments import Number, Out, Value, choose
 from framework.tensors.conversion import cast, checked_number
@@ -150,7 +151,8 @@ def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-
 
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether two tensors have the same shape and the same elements."""
-    return input.shape == other.shape and bool((input == other).all())
+    may_match = input.shape == other.shape or varies((input.shape, other.shape))
+    return may_match and bool((input == other).all())
 
 
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:

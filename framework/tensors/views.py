@@ -13,6 +13,7 @@ from framework.dim import as_int, larger, smaller
 from framework.math.pointwise import broadcast_shapes as common_shape
 from framework.math.views import replaced
 from framework.tensors.arguments import Ints, axes_of, axis_of, ints, new_shape, tensor_list, unpacked
+from framework.tensors.conversion import view_or_copy
 from framework.tensors.size import Size
 
 if TYPE_CHECKING:
@@ -106,7 +107,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     start, stop = axis_of(start_dim, len(shape)), axis_of(end_dim, len(shape)) + 1
     if start >= stop:
         raise RuntimeError(f"flatten needs start_dim {start_dim} to come no later than end_dim {end_dim}")
-    return M.reshape(input, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]))
+    return view_or_copy(input, M.reshape(input, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:])))
 
 
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
@@ -157,7 +158,8 @@ def ravel(input: Tensor) -> Tensor:
 def reshape(input: Tensor, *sizes: Ints, shape: Ints | None = None) -> Tensor:
     """The same elements under another shape: a view where strides allow it, and otherwise a copy."""
     layout = input.blob.layout
-    return (M.Reshape if layout.is_contiguous else M.reshape)(input, _resolved(ints(sizes, shape), layout.numel))
+    wanted = _resolved(ints(sizes, shape), layout.numel)
+    return M.Reshape(input, wanted) if layout.is_contiguous else view_or_copy(input, M.reshape(input, wanted))
 
 
 def reshape_as(input: Tensor, other: Tensor) -> Tensor:
@@ -209,8 +211,8 @@ def tensor_split(input: Tensor, indices_or_sections: Ints, dim: int = 0) -> tupl
     (count,) = ints((indices_or_sections,))
     if count < 1:
         raise RuntimeError(f"tensor_split needs at least one section, got {count}")
-    size, longer = divmod(input.size(dim), count)
-    return split(input, [size + 1] * longer + [size] * (count - longer), dim)
+    length = input.size(dim)
+    return split(input, [(length + later) // count for later in reversed(range(count))], dim)
 
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:

@@ -56,6 +56,12 @@ RIGHT = {
     "fills": lambda x, b, t: (fw.full((b,), 1 / t), x.masked_fill(x > 0, t), x.clamp(max=t), fw.tensor([[b, t / 2]])),
     "tables": lambda x, b, t: (fw.stack([x[0], TABLE[:t]]), fw.einsum("btc,tc->bt", x, TABLE[:t])),
     "indices": lambda x, b, t: (x[fw.arange(b), x[..., 0].argmax(1)], x.flatten().max(0)[1], x.split([t - 1, 1], 1)),
+    "diagonals": lambda x, b, t: (x.tril(t - 3), x.triu(b - t)),
+    "sections": lambda x, b, t: x.tensor_split(3, 1),
+    "halves": lambda x, b, t: (F.interpolate(x.repeat(1, 3, 1).mT, scale_factor=0.5), x * math.ceil(t * 0.25)),
+    "an axis that may be empty": lambda x, b, t: (x[:, 1:].mean(1), x[:, 1:].roll(1, 1)),
+    "products that are never negative": lambda x, b, t: x if b * (t - 1) >= 0 and (b + 1) * t > b else None,
+    "a write to a copy whose source is done with": lambda x, b, t: (x * 2).transpose(0, 1).contiguous().add_(1),
     "windows": lambda x, b, t: (F.conv1d(x.mT, FILTERS, None, 2, 1), F.interpolate(x.mT, scale_factor=2)),
 }
 
@@ -141,6 +147,29 @@ def test_a_refusal_names_the_size_and_the_line(name, tmp_path):
     with pytest.raises(ExportError, match=rf"'length'.* cannot stay variable: at .*test_sizes.py:{line},"):
         exported(WRONG[name], tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("copy", [fw.Tensor.contiguous, fw.flatten, lambda x: x.reshape(-1)])
+@pytest.mark.parametrize("written", [0, 1])
+def test_a_write_that_reaches_another_tensor_only_at_some_sizes_is_refused(copy, written, tmp_path):
+    def body(x, b, t):
+        source = x * 2
+        pair = source, copy(source[:, -1])
+        pair[written].add_(1)
+        return pair
+
+    with pytest.raises(ExportError, match=r"write in place at .*test_sizes.py.*clone\(\)"):
+        exported(body, tmp_path)
+
+
+def test_tensors_that_differ_in_shape_only_at_some_sizes_are_not_found_unequal(tmp_path):
+    with pytest.raises(ExportError):
+        exported(lambda x, b, t: x if fw.equal(x[:, :3], x) else -x, tmp_path)
+
+
+def test_an_example_that_is_too_small_is_named_as_the_cause(tmp_path):
+    with pytest.raises(ExportError, match="the example leaves a tensor empty"):
+        fw.onnx.export(lambda x: x[:, 1:].flatten(1).sum(1), fw.randn(1, 1, 4), tmp_path / "model.onnx", [X])
 
 
 def test_two_names_may_have_to_be_equal(tmp_path):
