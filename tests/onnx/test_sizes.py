@@ -62,6 +62,9 @@ RIGHT = {
     "an axis that may be empty": lambda x, b, t: (x[:, 1:].mean(1), x[:, 1:].roll(1, 1)),
     "products that are never negative": lambda x, b, t: x if b * (t - 1) >= 0 and (b + 1) * t > b else None,
     "a write to a copy whose source is done with": lambda x, b, t: (x * 2).transpose(0, 1).contiguous().add_(1),
+    "aligned corners": lambda x, b, t: F.interpolate(x.mT, scale_factor=2, mode="linear", align_corners=True)[..., :9],
+    "padded blocks": lambda x, b, t: F.pad(x, (0, 0, 0, -t % 4)).view(b, -1, 4, 4).mT.reshape(-1, 16),
+    "shifted rows": lambda x, b, t: x[:, 1:].reshape(-1, 4),
     "windows": lambda x, b, t: (F.conv1d(x.mT, FILTERS, None, 2, 1), F.interpolate(x.mT, scale_factor=2)),
 }
 
