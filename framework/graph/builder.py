@@ -202,6 +202,8 @@ class GraphBuilder:
             outer, wanted = long_axes[0], self.ctx.traits.reduce_points
             within = prod([shape[axis] for axis in order[order.index(outer) + 1 :]])
             part = max(wanted // within, -(-16 // prod([shape[axis] for axis in long_axes[1:]])))
+            if prod(kept_shape) >= wanted:  # threads have work already, and each part would cost much memory
+                part = max(4 * part, shape[outer] // 16)
             if shape[outer] >= 2 * part:
                 return self.in_parts(
                     combine, refs, axes, outer, part, lambda *cut: self.reduce(combine, function, *cut)

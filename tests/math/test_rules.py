@@ -130,7 +130,8 @@ class TestANewFunctionIsOneRecord:
     BUMPED = np.exp(-(X.clip(0) ** 2))
 
     @pytest.fixture(scope="class")
-    def Bump(self):
+    @classmethod
+    def Bump(cls):
         yield M.elementwise(
             "Bump",
             "Take exp(-x * x) of positive elements, and 1 of the others.",
