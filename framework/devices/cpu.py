@@ -188,8 +188,6 @@ class CPUExecutable(Executable):
         if table.pool is not shared.pool:
             table = self.table = _Table(self.plan, self.fixed)
         pool, arena = table.pool, None
-        if table.wakes and pool.sleepers:
-            pool.wake()
         if table.keeps_arena:
             arena = table.spare_arena.pop("arena", None)  # in one step, since other threads may run it too
         if arena is None and table.arena_bytes:
@@ -199,6 +197,8 @@ class CPUExecutable(Executable):
             words.append(blob.storage.ptr + blob.offset * blob.layout.itemsize if blob.offset else blob.storage.ptr)
         bases = self.pack(*words, *numbers)
         for segment, host_step in table.segments:
+            if table.wakes and pool.sleepers:
+                pool.wake()
             pool.drive(segment, bases)
             if host_step is not None and not (host_step.guards and arena and _all_passed(host_step, arena)):
                 host_step.function(*host_step.blobs(arena, blobs))

@@ -71,6 +71,8 @@ class Pool:
         alarm.acquire()
         while not self.retired:
             self._work(self.address, thread, PATIENCE)
+            if self.state[driver.OWNED]:  # a step began while this thread waited for the GIL, so nobody woke it
+                continue
             self.sleepers.append((thread, alarm))
             if not self.retired:
                 alarm.acquire()

@@ -3,6 +3,7 @@
 import multiprocessing
 import operator
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,6 +16,7 @@ import optim
 from benchmarks import workloads
 from framework import math as M
 from framework.devices import device, pool
+from framework.kernels.cpu import driver
 from tests.devices.scripts import output_of, start
 
 
@@ -169,3 +171,19 @@ def test_threads_that_open_a_device_at_once_get_the_same_context(monkeypatch):
     with ThreadPoolExecutor(2) as executor:
         first, second = executor.map(lambda _: fw.device("opencl:999").ctx, range(2))
     assert first is second
+
+
+def test_workers_sleep_between_programs_and_never_during_one():
+    fw.set_num_threads(2)
+    workers = pool.current_pool()
+    workers.state[driver.OWNED] = 1  # as the driver sets it for a segment
+    try:
+        workers.wake()
+        time.sleep(0.1)
+        assert not workers.sleepers
+    finally:
+        workers.state[driver.OWNED] = 0
+    deadline = time.monotonic() + 60
+    while not workers.sleepers and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert workers.sleepers

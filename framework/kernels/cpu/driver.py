@@ -153,12 +153,15 @@ def _take_chunks(code: _Routine, pool: Value, thread: Value) -> None:
 
 
 def _work(code: _Routine, pool: Value, thread: Value, patience: Value) -> None:
-    """A worker's life: it returns, to sleep in Python, once it has found nothing `patience` times in a row."""
+    """A worker's life: it returns, to sleep in Python, once it has found nothing `patience` times in a row.
+    It never does so while a segment runs, since only Python could wake it for the phases to come."""
     idle = code.variable(code.index(0))
     with code.restoring_float_mode(), code.repeat(lambda: code.binary("lt", idle.get(), patience)):
         lane = code.read(pool, thread * LINE + FIRST_LANE)
         code.pause(idle.get())
         idle.set(idle.get() + 1)
+        with code.branch(code.binary("eq", idle.get(), patience)):
+            idle.set(code.index(patience * (1 - code.read(pool, OWNED))))
         with code.branch(code.binary("lt", lane // (1 << 32), lane % (1 << 32))):
             code.run("@take_chunks", pool, thread)
             idle.set(code.index(0))
