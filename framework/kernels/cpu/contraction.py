@@ -16,6 +16,7 @@ from framework.kernels.cpu.nest import Lanes, Nest, interleaving
 from framework.kernels.cpu.target import Target
 
 PANEL_BYTES = 128 * 1024  # of the vector operand in one pass over the rows: it should stay in the second-level cache
+NEAR_BYTES = 32 * 1024  # what stays in the first-level cache
 ITEM_PRODUCTS = 1 << 18
 LINE_BYTES = 64
 MOST_LINES = 24  # prefetched by one tile for later kernels
@@ -243,7 +244,9 @@ def _choose_tile(
     def cycles(tile: Tile) -> float:
         height = tile.rows * tile.layers
         loads = height + tile.vectors
-        each = (max(height * tile.vectors / 2, loads / 2, 4) + 0.1 * loads + 0.3) * depth + 20
+        row_bytes = tile.vectors * target.vector_bytes
+        fetching = row_bytes / 32 * (row_bytes * depth > NEAR_BYTES)  # from the second-level cache
+        each = (max(height * tile.vectors / 2, loads / 2, fetching, 4) + 0.1 * loads + 0.3) * depth + 20
         covered = -(-extents[tile.row_axis] // tile.rows) / extents[tile.row_axis] / tile.layers
         nearness = 1 - 1e-4 * (tile.row_axis or 0) + 1e-3 * (tile.layers > 1)  # later axes lie closer in memory
         return each * covered * -(-columns // (tile.vectors * lanes)) * nearness
