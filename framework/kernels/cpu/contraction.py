@@ -270,7 +270,7 @@ def plan_contraction(algorithm: Algorithm, target: Target, fixed: bool) -> Contr
     # Operands that jump far at each step of the sum fall into few cache sets, so fewer steps fit.
     jump = max(abs(spread_strides[-1]), abs(vector_strides[-1])) * dtype.itemsize
     room = PANEL_BYTES // (4 if jump >= 1024 else 1) // (width * dtype.itemsize)
-    passes = min(-(-depth // room), extents[kept]) if tile.row_axis is not None else 1
+    passes = min(-(-depth // room), extents[kept]) if depth > 1.5 * room and tile.row_axis is not None else 1
     carried = passes > 1 and extents[tile.row_axis or 0] > tile.rows
 
     blocks, products = [1] * kept, depth * width * tile.rows * tile.layers
