@@ -1,6 +1,7 @@
 """The protocol: a process for each runner, one of them running at a time, in interleaved rounds."""
 
 import multiprocessing
+import os
 import subprocess
 import sys
 import tempfile
@@ -98,7 +99,8 @@ def import_seconds() -> dict[str, float]:
 
     def once(modules: str) -> float:
         code = f"from time import perf_counter as now; start = now(); import {modules}; print(now() - start)"
-        return float(subprocess.check_output([sys.executable, "-c", code]))
+        cached = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # a checkout gets bytecode, as an installed peer has
+        return float(subprocess.check_output([sys.executable, "-c", code], env=cached))
 
     installed = {name: modules for name, modules in IMPORTS.items() if find_spec(modules.partition(",")[0])}
     return {name: min(once(modules) for _ in range(IMPORT_REPEATS)) for name, modules in installed.items()}
