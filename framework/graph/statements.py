@@ -168,8 +168,7 @@ class Kernel:
     @property
     def loads(self) -> list[Buffer]:
         """The buffers whose contents it depends on. It may load one part of a buffer, and write another."""
-        maps = self.algorithm.maps
-        loaded = {maps[found.detail].pointer for found in self.algorithm.instructions if found.op == "load"}
+        loaded = self.algorithm.loaded
         return [b for at, b in enumerate(self.reads) if at in loaded or b not in self.writes or b.mutable]
 
 

@@ -63,6 +63,11 @@ class Algorithm(NamedTuple):
     steps: tuple[Step, ...]
 
     @property
+    def loaded(self) -> set[int | None]:
+        """The pointers that the kernel loads through."""
+        return {self.maps[found.detail].pointer for found in self.instructions if found.op == "load"}
+
+    @property
     def written(self) -> set[int | None]:
         """The pointers that the kernel stores through."""
         return {self.maps[step.target].pointer for step in self.steps if step.stored}

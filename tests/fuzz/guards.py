@@ -58,9 +58,8 @@ def _plan_apart(uses, *slices):
         return memory.plan_memory(uses, *slices)
     spans, top = {}, 0
     for buffer in dict.fromkeys(buffer for buffers in uses for buffer in buffers):
-        nbytes = buffer.size * buffer.dtype.itemsize
-        spans[buffer] = _place(nbytes, top)
-        top += _pages(nbytes) + PAGE
+        spans[buffer] = _place(buffer.nbytes, top)
+        top += _pages(buffer.nbytes) + PAGE
     return {buffer: start for buffer, (start, _) in spans.items()}, ArenaSize(top, list(spans.values()), top)
 
 

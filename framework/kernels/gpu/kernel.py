@@ -11,7 +11,7 @@ from framework.kernels.builder import Value
 from framework.kernels.c import Array, CBuilder, Dialect, in_memory, indented, type_name
 from framework.kernels.gpu.contraction import Tiles, plan_tiles
 from framework.kernels.gpu.grid import Grid, Limits
-from framework.kernels.gpu.rows import Rows, loaded_pointers, plan_rows
+from framework.kernels.gpu.rows import Rows, plan_rows
 
 _NUMBERS = {float64: "f64_from_bits({})", float32: "f32_from_bits((i32){})", int64: "{}", bool_: "(u8){}"}
 
@@ -38,7 +38,7 @@ class GPUKernel(NamedTuple):
     def addressed(self) -> list[int]:
         """The words that are addresses which the kernel uses."""
         algorithm = self.algorithm
-        used = (loaded_pointers(algorithm) | algorithm.written) - self.numbers
+        used = (algorithm.loaded | algorithm.written) - self.numbers
         count = len(algorithm.dtypes)
         return [pointer for pointer in range(count) if pointer in used] + [count] * self.guarded
 

@@ -91,7 +91,7 @@ class _Team:
                     row.results[step.target] = total
                     finished.append((step, total))
         if finished := [(step, value) for step, value in finished if step.stored]:
-            if self.lanes > 1 and algorithm.written & loaded_pointers(algorithm):
+            if self.lanes > 1 and algorithm.written & algorithm.loaded:
                 builder.barrier("GLOBAL")
             with builder.branch(builder.binary("lt", self.lane, self.exists)):  # lane 0 of a row that exists
                 for step, value in finished:
@@ -144,10 +144,6 @@ class _Team:
             owner = builder.apply(_scramble, point.value(step.position)) % self.lanes
             with builder.branch(builder.binary("eq", owner, self.lane)):
                 point.run(step)
-
-
-def loaded_pointers(algorithm: Algorithm) -> set[int | None]:
-    return {algorithm.maps[found.detail].pointer for found in algorithm.instructions if found.op == "load"}
 
 
 def plan_rows(algorithm: Algorithm, limits: Limits) -> Rows:
